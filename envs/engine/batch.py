@@ -1,0 +1,73 @@
+"""A batch of compiled worlds."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from torchbeast_ext.envs.batch import EnvBatch, Levels, Observations, Step
+from torchbeast_ext.envs.engine import kernels
+from torchbeast_ext.envs.engine.rng import RNG_FIELDS, seeded
+from torchbeast_ext.envs.keys import with_keys
+
+
+class CompiledBatch(EnvBatch):
+    """`num_envs` copies of `blank`, a world from the catalogue."""
+
+    def __init__(
+        self,
+        blank: np.ndarray,
+        view_size: int,
+        num_envs: int,
+        extras: Collection[str] = (),
+        levels: Levels | None = None,
+    ) -> None:
+        self.worlds = np.zeros(num_envs, blank.dtype)
+        self.worlds[:] = blank
+        self.view_size, self.num_envs, self.extras, self.levels = view_size, num_envs, extras, levels
+        self._all = np.arange(num_envs)
+        self._seed = 0
+        self._episodes = [0] * num_envs  # started so far, where levels come from a fixed set
+
+    def reset(self, seed: int) -> Observations:
+        self._seed, self._episodes = seed, [0] * self.num_envs
+        self.reseed(self._all, range(seed, seed + self.num_envs))
+        return self.restart(self._all)
+
+    def step(self, actions: np.ndarray) -> Step:
+        if actions.shape != (self.num_envs,):
+            raise ValueError(f"expected {self.num_envs} actions, got an array of shape {actions.shape}")
+        reward, terminated, truncated, ended = kernels.advance(self.worlds, actions)
+        observation = successor = self.observe(self._all)
+        if len(ended):
+            observation = {name: array.copy() for name, array in successor.items()}
+            for name, array in self.restart(ended).items():
+                observation[name][ended] = array
+        return Step(observation, reward, terminated, truncated, successor)
+
+    def reseed(self, copies: np.ndarray, seeds: Iterable[int]) -> None:
+        self.worlds[RNG_FIELDS][copies] = [seeded(seed) for seed in seeds]
+
+    def restart(self, copies: np.ndarray) -> Observations:
+        """Start new episodes in `copies`, and return their first observations."""
+        if self.levels:
+            self.reseed(copies, [self.levels.seed(self._seed + c, self._episodes[c]) for c in copies.tolist()])
+            for copy in copies:
+                self._episodes[copy] += 1
+        kernels.generate(self.worlds, copies)
+        return self.observe(copies)
+
+    def observe(self, copies: np.ndarray) -> Observations:
+        seen = {"frame": kernels.views(self.worlds, copies, self.view_size)}
+        if "grid" in self.extras or "grid_key" in self.extras:
+            seen["grid"] = kernels.grids(self.worlds, copies)
+        if "direction" in self.extras:
+            seen["direction"] = self.worlds["direction"][copies]
+        return with_keys(seen, self.extras)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"worlds": self.worlds.view(np.uint8).copy(), "seed": self._seed, "episodes": list(self._episodes)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.worlds.view(np.uint8)[:] = np.asarray(state["worlds"])
+        self._seed, self._episodes = state["seed"], state["episodes"]

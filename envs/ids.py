@@ -1,0 +1,41 @@
+"""Gymnasium ids that the papers use and `minigrid` lacks, and the look-up of any id."""
+
+import importlib
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from torchbeast_ext.errors import UsageError, unknown
+
+MULTI_ROOMS = [(7, 4), (10, 4), (7, 8), (10, 10), (12, 10)]  # rooms, largest side of a room
+RANDOM_DOOR_KEYS = [(5, 5, 100), (6, 5, 100), (8, 5, 250), (10, 9, 250)]  # side, view, step limit
+ALIASES = {"MiniGrid-KeyCorridor-S3-R3-v0": "MiniGrid-KeyCorridorS3R3-v0"}  # as RIDE's README spells it
+
+
+def register_paper_ids() -> None:
+    def register(name: str, entry_point: str, **kwargs: int) -> None:
+        gym.register(f"MiniGrid-{name}-v0", entry_point, kwargs=kwargs)
+
+    ours = "torchbeast_ext.envs.paper_envs"
+    for rooms, side in MULTI_ROOMS:
+        layout = {"minNumRooms": rooms, "maxNumRooms": rooms, "maxRoomSize": side}
+        register(f"MultiRoom-N{rooms}-S{side}", "minigrid.envs:MultiRoomEnv", **layout)
+    register("MultiRoomNoisyTV-N7-S4", f"{ours}:NoisyTVEnv", minNumRooms=7, maxNumRooms=7, maxRoomSize=4)
+    for side, view, limit in RANDOM_DOOR_KEYS:
+        layout = {"size": side, "agent_view_size": view, "max_steps": limit}
+        register(f"DoorKey-Rand-{side}x{side}", f"{ours}:RandomDoorKeyEnv", **layout)
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    """The registration of `Env-v0` or `module:Env-v0`."""
+    module, _, name = ALIASES.get(env_id, env_id).rpartition(":")
+    atari = name.startswith("ALE/") or "NoFrameskip-" in name
+    for package in filter(None, ["minigrid", module, "ale_py" if atari else ""]):  # each registers its ids
+        try:
+            importlib.import_module(package)
+        except ImportError as error:
+            hint = ' Atari needs the extra: pip install ".[atari]" in the checkout.' if package == "ale_py" else ""
+            raise UsageError(f"cannot import {package!r} for {env_id}: {error}.{hint}") from error
+    if name not in gym.registry:
+        raise unknown("environment", name, gym.registry)
+    return gym.registry[name]

@@ -1,0 +1,82 @@
+"""A batch of environments shared out among worker processes."""
+
+import multiprocessing
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+from gymnasium.vector.utils import CloudpickleWrapper
+
+from torchbeast_ext.envs.batch import EnvBatch, Observations, Step
+from torchbeast_ext.errors import TrainingError
+
+SECONDS_TO_CLOSE = 2
+
+
+class WorkerBatch(EnvBatch):
+    """Each worker steps `make(n)`, a batch of its share n. The results do not depend on the number of workers."""
+
+    def __init__(self, make: Callable[[int], EnvBatch], num_envs: int, num_workers: int) -> None:
+        self.num_envs = num_envs
+        self._shares = np.array_split(np.arange(num_envs), min(num_workers, num_envs))
+        self._workers = []
+        context = multiprocessing.get_context("spawn")
+        for share in self._shares:
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(theirs, CloudpickleWrapper(make), len(share)), daemon=True)  # type: ignore[arg-type]
+            process.start()
+            theirs.close()
+            self._workers.append((process, ours))
+
+    def reset(self, seed: int) -> Observations:
+        return _join(self._call("reset", [seed + int(share[0]) for share in self._shares]))
+
+    def step(self, actions: np.ndarray) -> Step:
+        steps = self._call("step", [actions[share] for share in self._shares])
+        return Step(*(_join(parts) for parts in zip(*steps, strict=True)))
+
+    def close(self) -> None:
+        for _, connection in self._workers:
+            connection.close()
+        for process, _ in self._workers:
+            process.join(SECONDS_TO_CLOSE)
+            process.kill()
+            process.join()
+
+    def _call(self, method: str, arguments: list[Any]) -> list[Any]:
+        for (_, connection), argument in zip(self._workers, arguments, strict=True):
+            with suppress(OSError):  # a dead worker is reported below
+                connection.send((method, argument))
+        replies = []
+        for process, connection in self._workers:
+            try:
+                replies.append(connection.recv())
+            except (EOFError, OSError):
+                process.join(SECONDS_TO_CLOSE)
+                raise TrainingError(f"an environment worker died with exit code {process.exitcode}") from None
+            if isinstance(replies[-1], TrainingError):
+                raise replies[-1]
+        return replies
+
+
+def _join(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], dict):
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return np.concatenate(parts)
+
+
+def _serve(connection: Connection, make: Any, num_envs: int) -> None:
+    """Answer calls until the parent hangs up. A signal to the whole group is the parent's to act on."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with suppress(EOFError, OSError):
+        try:
+            with closing(make.fn(num_envs)) as batch:
+                while True:
+                    method, argument = connection.recv()
+                    connection.send(getattr(batch, method)(argument))
+        except TrainingError as error:
+            connection.send(error)

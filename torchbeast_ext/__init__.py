@@ -1,0 +1,1 @@
+from torchbeast_ext import envs

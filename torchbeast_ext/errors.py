@@ -1,0 +1,29 @@
+"""The errors that the command line reports in one line, with no traceback."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """The request cannot be carried out as given."""
+
+
+class TrainingError(RuntimeError):
+    """A run cannot go on. Its last checkpoint is left as it was."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """An error for a name that is not among `known`, with the closest matches."""
+    by_lower_case = {option.lower(): option for option in known}
+    close = [by_lower_case[match] for match in difflib.get_close_matches(name.lower(), by_lower_case)]
+    if close:
+        return UsageError(f"unknown {kind} {name!r}. Did you mean {', '.join(close)}?")
+    choices = f" Choose from {', '.join(by_lower_case.values())}." if 0 < len(by_lower_case) <= 25 else ""
+    return UsageError(f"unknown {kind} {name!r}.{choices}")
+
+
+def describe(error: BaseException) -> str:
+    """An exception from a user's code in one line, with the place where it was raised."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
