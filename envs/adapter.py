@@ -75,7 +75,7 @@ def _conversion(core: gym.Env, space: gym.Space, sample: Any) -> tuple[FrameKind
     is_bytes = space.dtype == np.uint8
     if isinstance(core, MiniGridEnv) and is_bytes and space.shape[2:] == (3,) and (sample < vocabulary).all():
         window, visible = core.gen_obs_grid(len(sample))
-        return "view" if np.array_equal(window.encode(visible), sample) else "cells", _cell_codes
+        return "view" if np.array_equal(window.encode(visible), sample) else "cells", check_codes
 
     shape = np.atleast_3d(sample).shape
     channels = 0 if len(space.shape) == 3 and shape[0] < min(shape[1:]) else 2
@@ -86,7 +86,7 @@ def _conversion(core: gym.Env, space: gym.Space, sample: Any) -> tuple[FrameKind
     return "planes", lambda observation: np.moveaxis(np.atleast_3d(observation), channels, 2).astype("f4") / scale
 
 
-def _cell_codes(observation: np.ndarray) -> np.ndarray:
+def check_codes(observation: np.ndarray) -> np.ndarray:
     """Networks index tables by these codes, so one out of range must not get through."""
     if (observation >= (codes.NUM_OBJECTS, codes.NUM_COLOURS, codes.NUM_STATES)).any():
         raise ValueError("an observation holds a code that is not one of MiniGrid's objects, colours or states")

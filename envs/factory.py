@@ -50,11 +50,17 @@ class EnvFactory:
         self.engine = "gymnasium" if self._blank is None else "compiled"
 
     def batch(
-        self, num_envs: int, extras: Collection[str] = (), levels: Levels | None = None, num_workers: int = 0
+        self,
+        num_envs: int,
+        extras: Collection[str] = (),
+        levels: Levels | None = None,
+        num_workers: int = 0,
+        max_steps: int | None = None,
     ) -> EnvBatch:
+        """`max_steps` cuts off the episodes of a Gymnasium task, which may have no limit of its own."""
         if self._blank is not None:
             return CompiledBatch(self._blank, self.task.observation_shape[0], num_envs, extras, levels)
-        make = partial(GymBatch, self._make, extras=extras, levels=levels)
+        make = partial(GymBatch, partial(self._make, max_steps=max_steps), extras=extras, levels=levels)
         return WorkerBatch(make, num_envs, num_workers) if num_workers else make(num_envs)
 
 
@@ -64,11 +70,12 @@ def make_vector_env(env_id: str, num_envs: int, view_size: int | None) -> Vector
     make = partial(make_env, find_spec(env_id), (), view_size)
     with closing(make()) as env:
         if (blank := blank_world(env)) is not None:
+            env.reset(seed=0)  # `minigrid` rejects impossible parameters, and the engine does not check them
             return CompiledVectorEnv(env, blank, num_envs)
     return SyncVectorEnv([make] * num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
 
 
-def make_env(spec: EnvSpec, wrappers: Sequence[str] = (), view_size: int | None = None) -> gym.Env:
+def make_env(spec: EnvSpec, wrappers: Sequence[str], view_size: int | None, max_steps: int | None = None) -> gym.Env:
     """One ordinary Gymnasium environment. Each wrapper is named `module:callable`, and takes the environment."""
     creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     if inspect.isclass(creator) and not (issubclass(creator, gym.Env) and _takes_seed(creator)):
@@ -88,7 +95,7 @@ def make_env(spec: EnvSpec, wrappers: Sequence[str] = (), view_size: int | None 
         except (ImportError, AttributeError, ValueError) as error:
             raise UsageError(f"cannot load the wrapper {name!r}, which should read module:Class: {error}") from error
         env = wrapper(env)
-    return env
+    return gym.wrappers.TimeLimit(env, max_steps) if max_steps else env
 
 
 def _takes_seed(cls: type[gym.Env]) -> bool:

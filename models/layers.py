@@ -1,0 +1,96 @@
+"""Dense layers, by the fastest route that the CPU has."""
+
+import math
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+RELU_GAIN = math.sqrt(2)
+Layer = TypeVar("Layer", bound=nn.Module)
+
+# torch sends float32 products to MKL, which runs at half of oneDNN's speed on AMD's AVX-512 cores.
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+_SMALLEST_ONEDNN_PRODUCT = 2_000_000  # multiplications; below this its call costs more than it saves
+
+
+derived_weights: ContextVar[dict[Any, Any] | None] = ContextVar("derived", default=None)
+
+
+@contextmanager
+def fixed_weights() -> Iterator[None]:
+    """`torch.no_grad`, and a promise that no weight changes, so that each may be rearranged once for many calls."""
+    token = derived_weights.set({})
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        derived_weights.reset(token)
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    large = x.numel() * weight.shape[0] >= _SMALLEST_ONEDNN_PRODUCT
+    return large and _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear` by the fastest route, outside autograd. x: [N, I], weight: [O, I] -> [N, O]."""
+    if not _suits_onednn(x, weight):
+        return F.linear(x, weight, bias)
+    if (derived := derived_weights.get()) is not None:
+        if weight not in derived:
+            derived[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, len(x))
+        weight = derived[weight]
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+
+def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    """gradᵀ x. [N, O], [N, I] -> [O, I]. oneDNN copies its left operand, so that is the narrower one."""
+    return product(grad.t(), x.t()) if grad.shape[1] <= x.shape[1] else product(x.t(), grad.t()).t()
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        (x, weight), grad = ctx.saved_tensors, grads[0].contiguous()
+        return product(grad, weight.t()) if ctx.needs_input_grad[0] else None, weight_gradient(grad, x), grad.sum(0)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`F.linear` by the fastest route. x: [N, I]."""
+    if not torch.is_grad_enabled():
+        return product(x, weight, bias)
+    return _Linear.apply(x, weight, bias) if _suits_onednn(x, weight) else F.linear(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    """`nn.Linear` on [N, I], with orthogonal weights and zero biases at the start."""
+
+    def __init__(self, inputs: int, outputs: int, gain: float = RELU_GAIN) -> None:
+        super().__init__(inputs, outputs)
+        orthogonal(self, gain)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+def orthogonal(layer: Layer, gain: float = RELU_GAIN) -> Layer:
+    nn.init.orthogonal_(layer.get_parameter("weight"), gain)
+    nn.init.zeros_(layer.get_parameter("bias"))
+    return layer
+
+
+def dense(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
+    """Dense layers from one width to the next, each followed by the activation."""
+    return nn.Sequential(*(part for sizes in pairwise(widths) for part in (Linear(*sizes), activation())))

@@ -1,0 +1,1 @@
+"""Agents decide how to act, and which rewards each of their policies learns from."""

@@ -1,0 +1,65 @@
+"""The two interfaces that the runtime drives."""
+
+from collections.abc import Collection
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from torchbeast_ext.envs.batch import Extra, Task
+from torchbeast_ext.rollout import Rollout
+from torchbeast_ext.settings import Settings
+from torchbeast_ext.stateful import Stateful
+
+Tensors = dict[str, Tensor]
+
+
+class Actor(nn.Module):
+    """All that playing needs: weights, and no state of its own. The runtime may act with a copy that lags behind.
+
+    Inputs and outputs are [1, B, ...]. The state is a dict, which the methods update.
+    """
+
+    policy: nn.Module  # the network that picks actions; `model_state_dict` in a checkpoint
+    extras: Collection[Extra] = ()  # what it needs of the environment beside `frame`
+
+    def initial_state(self, batch_size: int) -> Tensors:
+        raise NotImplementedError
+
+    def observe(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
+        """Called once for each row. Returns inputs of the actor's own making, such as its notes or a sub-goal."""
+        return {}
+
+    def act(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
+        """Returns `action`, `baseline`, and whatever else learning needs. With no generator, it acts greedily."""
+        raise NotImplementedError
+
+    def recurrent_state(self, state: Tensors) -> Tensors:
+        """The part of the state that learning needs in order to replay a rollout."""
+        return state
+
+
+class Agent(Stateful):
+    """`assess` runs beside acting and `learn` may overlap with both, so those two must share nothing that changes."""
+
+    Settings: ClassVar[type[Settings]] = Settings
+    actor: Actor
+    extras: Collection[Extra] = ()  # what `assess` and `learn` need of the environment beside `frame`
+
+    def __init__(self, task: Task, settings: Settings) -> None:
+        super().__init__()
+
+    def assess(self, rollout: Rollout) -> None:
+        """Fill `rollout.streams` and `rollout.stats`, and train the networks that make those rewards."""
+        raise NotImplementedError
+
+    def learn(self, rollout: Rollout, frames: int) -> dict[str, float]:
+        """Update the actor's weights from an assessed rollout, which follows `frames` frames. Returns the losses."""
+        raise NotImplementedError
+
+
+def choose(logits: Tensor, generator: torch.Generator | None) -> Tensor:
+    """A sample from each row's softmax, by the Gumbel trick, or with no generator the likeliest. [..., A] -> [...]."""
+    if generator is not None:
+        logits = logits - torch.rand(logits.shape, generator=generator).log_().neg_().log_()
+    return logits.argmax(-1)

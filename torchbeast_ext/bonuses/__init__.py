@@ -1,0 +1,1 @@
+"""Intrinsic rewards, a file each."""

@@ -1,0 +1,86 @@
+"""What the learners share."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor, nn
+
+from torchbeast_ext.learners.optimizer import Optimizer, reduce
+from torchbeast_ext.settings import Settings
+from torchbeast_ext.stateful import Stateful, spawn_generator
+
+Losses = dict[str, Tensor]
+
+
+@dataclass
+class Trajectories:
+    """One policy's experience, on its own clock: a step may stand for several frames, with a smaller discount."""
+
+    inputs: dict[str, Tensor]  # [T + 1, B, ...]; the last row gives the bootstrap value
+    core_state: tuple[Tensor, ...]  # each [layers, B, H], from before row 0
+    action: Tensor  # [T, B]
+    policy_logits: Tensor  # [T, B, A] of the policy that acted
+    baseline: Tensor  # [T, B] its values
+    reward: Tensor  # [T, B]
+    discount: Tensor  # [T, B], zero where the return ends
+
+
+class Learner(Stateful):
+    """Owns a policy's optimiser. A subclass supplies `minibatch_losses`."""
+
+    saved = ("generator",)
+
+    def __init__(self, policy: nn.Module, settings: Settings) -> None:
+        super().__init__()
+        self.settings, self.generator = settings, spawn_generator()
+        self.optimizer = Optimizer([policy], settings)
+        self.run_policy = policy.__call__  # not a child module: the actor saves the policy
+
+    def update(self, batch: Trajectories, frames: int, extra: Callable[[], Losses] = dict) -> dict[str, float]:
+        """Learn from `batch`, after `frames` frames, adding `extra()` to each step's losses. Returns their means."""
+        self.optimizer.schedule(frames)
+        steps = [self.optimizer.step(losses | extra()) for losses in self.minibatch_losses(batch)]
+        return {name: fmean(step[name] for step in steps) for name in steps[0]}
+
+    def minibatch_losses(self, batch: Trajectories) -> Iterator[Losses]:
+        """The losses of each gradient step. The weights change between one and the next."""
+        raise NotImplementedError
+
+    def minibatches(self, count: int, batch_width: int) -> Iterator[Tensor]:
+        """For each epoch, `count` indices shuffled and split into one part for each `batch_size` environments."""
+        parts = math.ceil(batch_width / self.settings.batch_size)
+        for _ in range(self.settings.epochs):
+            yield from torch.randperm(count, generator=self.generator).tensor_split(parts)
+
+    def actor_critic_losses(self, gain: Tensor, value_error: Tensor, log_policy: Tensor) -> Losses:
+        """TorchBeast's three terms. gain, value_error: [T, B]; log_policy: [T, B, A]."""
+        settings, how = self.settings, self.settings.loss_reduction
+        return {
+            "pg_loss": -reduce(gain, how),
+            "baseline_loss": settings.baseline_cost * 0.5 * reduce(value_error.square(), how),
+            "entropy_loss": settings.entropy_cost * reduce((log_policy.exp() * log_policy).sum(-1), how),
+        }
+
+
+def log_probability(log_policy: Tensor, action: Tensor) -> Tensor:
+    """[..., A], [...] -> [...]."""
+    return log_policy.gather(-1, action.unsqueeze(-1)).squeeze(-1)
+
+
+def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
+    """x_t = terms_t + discounts_t · x_{t+1}, with x_T = 0. All [T, B]."""
+    return torch.from_numpy(_scan_back(terms.contiguous().numpy(), discounts.contiguous().numpy()))
+
+
+@njit(cache=True)
+def _scan_back(terms: np.ndarray, discounts: np.ndarray) -> np.ndarray:
+    sums = terms.copy()
+    for t in range(len(sums) - 2, -1, -1):
+        for b in range(sums.shape[1]):
+            sums[t, b] += discounts[t, b] * sums[t + 1, b]
+    return sums

@@ -1,0 +1,54 @@
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torchbeast_ext.learners.base import Learner, Losses, Trajectories, discounted_sums, log_probability
+
+
+def generalised_advantages(discount: Tensor, reward: Tensor, values: Tensor, lam: float) -> Tensor:
+    """A_t = δ_t + γ_t λ A_{t+1}, with δ_t = r_t + γ_t V_{t+1} − V_t. values: [T + 1, B]; the rest: [T, B]."""
+    return discounted_sums(reward + discount * values[1:] - values[:-1], discount * lam)
+
+
+def clipped_gain(ratio: Tensor, advantages: Tensor, clip_range: float) -> Tensor:
+    """min(ρ A, clip(ρ, 1 − ε, 1 + ε) A), element by element."""
+    return torch.minimum(ratio * advantages, ratio.clamp(1 - clip_range, 1 + clip_range) * advantages)
+
+
+class PPO(Learner):
+    """Minibatches are shuffled steps for a feed-forward policy, and whole columns for a recurrent one."""
+
+    def minibatch_losses(self, batch: Trajectories) -> Iterator[Losses]:
+        values = self._values(batch)
+        advantages = generalised_advantages(batch.discount, batch.reward, values, self.settings.gae_lambda)
+        behaviour = log_probability(batch.policy_logits.log_softmax(-1), batch.action)
+        standardised = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
+        inputs = {name: tensor[:-1] for name, tensor in batch.inputs.items()}
+        labels = torch.stack([behaviour, standardised, advantages + values[:-1]], dim=-1)
+
+        steps, width = batch.action.shape
+        recurrent = bool(batch.core_state)
+        for chosen in self.minibatches(width if recurrent else steps * width, width):
+
+            def pick(tensor: Tensor, chosen: Tensor = chosen) -> Tensor:
+                if recurrent:
+                    return tensor.index_select(1, chosen)
+                return tensor.flatten(0, 1).index_select(0, chosen).unsqueeze(1)
+
+            outputs, _ = self.run_policy({k: pick(v) for k, v in inputs.items()}, tuple(map(pick, batch.core_state)))
+            before, advantage, target = pick(labels).unbind(-1)
+            log_policy = outputs["policy_logits"].log_softmax(-1)
+            ratio = (log_probability(log_policy, pick(batch.action)) - before).exp()
+            gain = clipped_gain(ratio, advantage, self.settings.clip_range)
+            yield self.actor_critic_losses(gain, target - outputs["baseline"], log_policy)
+
+    @torch.no_grad()
+    def _values(self, batch: Trajectories) -> Tensor:
+        """[T + 1, B]. Without memory, only the last row needs a pass of the network."""
+        if batch.core_state:
+            return self.run_policy(batch.inputs, batch.core_state)[0]["baseline"]
+        last, _ = self.run_policy({name: tensor[-1:] for name, tensor in batch.inputs.items()}, ())
+        return torch.cat([batch.baseline, last["baseline"]])

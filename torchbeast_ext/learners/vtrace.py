@@ -1,0 +1,43 @@
+"""IMPALA's learner (Espeholt et al., 2018)."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torchbeast_ext.learners.base import Learner, Losses, Trajectories, discounted_sums, log_probability
+
+
+@torch.no_grad()
+def vtrace(ratio: Tensor, discount: Tensor, reward: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """V-trace's value targets and advantages, with ρ̄ = c̄ = 1.
+
+        v_t = V_t + ρ_t (r_t + γ_t V_{t+1} − V_t) + γ_t ρ_t (v_{t+1} − V_{t+1}),   ρ_t = min(1, π/μ)
+        A_t = ρ_t (r_t + γ_t v_{t+1} − V_t)
+
+    Args:
+        ratio: [T, B] π(a_t) / μ(a_t).
+        discount: [T, B] γ_t.
+        reward: [T, B] r_t.
+        values: [T + 1, B] V_t; the last row is the bootstrap.
+
+    Returns:
+        v and A, each [T, B].
+    """
+    rho, now = ratio.clamp(max=1), values[:-1]
+    targets = now + discounted_sums(rho * (reward + discount * values[1:] - now), discount * rho)
+    return targets, rho * (reward + discount * torch.cat([targets[1:], values[-1:]]) - now)
+
+
+class VTrace(Learner):
+    def minibatch_losses(self, batch: Trajectories) -> Iterator[Losses]:
+        width = batch.action.shape[1]
+        behaviour = log_probability(batch.policy_logits.log_softmax(-1), batch.action)
+        for columns in self.minibatches(width, width):
+            inputs = {name: tensor.index_select(1, columns) for name, tensor in batch.inputs.items()}
+            outputs, _ = self.run_policy(inputs, tuple(part[:, columns] for part in batch.core_state))
+            log_policy, values = outputs["policy_logits"][:-1].log_softmax(-1), outputs["baseline"]
+            chosen = log_probability(log_policy, batch.action[:, columns])
+            ratio = (chosen.detach() - behaviour[:, columns]).exp()
+            targets, advantages = vtrace(ratio, batch.discount[:, columns], batch.reward[:, columns], values)
+            yield self.actor_critic_losses(chosen * advantages, targets - values[:-1], log_policy)

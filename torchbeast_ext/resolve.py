@@ -1,0 +1,113 @@
+"""From what a user gave to a full, checked `Settings`."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from torchbeast_ext.errors import UsageError, unknown
+from torchbeast_ext.presets import PRESETS
+from torchbeast_ext.registry import METHOD_ALIASES, METHODS
+from torchbeast_ext.settings import Settings
+
+ALIASES = {"total_frames": "total_steps", "max_grad_norm": "grad_norm_clipping"}  # RIDE's names
+
+# The settings that may change when a run resumes: none of them alters what has been learned so far.
+ADJUSTABLE = {
+    *("total_steps", "stop_at_return", "lr_horizon", "savedir", "xpid", "resume", "save_interval"),
+    *("eval_interval", "eval_episodes", "num_actors", "torch_threads"),
+}
+VTRACE_DEFAULTS = {"epochs": 1, "entropy_cost": 0.001}
+
+
+def method_name(given: Mapping[str, Any]) -> str:
+    preset = given.get("preset")
+    if preset is not None and preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    name = given.get("model") or (PRESETS[preset].model if preset else Settings.model_fields["model"].default)
+    return METHOD_ALIASES.get(name, name)
+
+
+def settings_class(given: Mapping[str, Any]) -> type[Settings]:
+    name = method_name(given)
+    cls = getattr(METHODS.load(name), "Settings", None)
+    if not (isinstance(cls, type) and issubclass(cls, Settings)):
+        raise UsageError(f"the method {name!r} must be a subclass of Bonus or Agent")
+    return cls
+
+
+def defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults under `given`: the shared ones, then the learner's, the method's and the preset's."""
+    cls = settings_class(given)
+    layers = cls.tuned | (PRESETS[given["preset"]].defaults if given.get("preset") else {})
+    if (layers | dict(given)).get("learner") == "vtrace":
+        layers = VTRACE_DEFAULTS | layers
+    return {n: layers.get(n, field.default) for n, field in cls.model_fields.items() if not field.is_required()}
+
+
+def resolve(given: Mapping[str, Any]) -> Settings:
+    """The settings of a new run."""
+    given = normalise(given)
+    values = defaults(given) | given | {"model": method_name(given)}
+    # A default gives way where it would clash with what was asked for. `_number` leaves bad values to the check.
+    if "num_envs" not in given and (_number(values["batch_size"]) > values["num_envs"] or given.get("preset")):
+        values["num_envs"] = values["batch_size"]
+    if "batch_size" not in given and 0 < _number(values["num_envs"]) < values["batch_size"]:
+        values["batch_size"] = values["num_envs"]
+    if "lr_horizon" not in given and 0 < values["lr_horizon"] < _number(values["total_steps"]):
+        values["lr_horizon"] = values["total_steps"]
+    return validate(values)
+
+
+def resolve_resumed(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
+    """The settings of a run that goes on from a checkpoint."""
+    given = normalise(given)
+    if "model" in given:
+        given["model"] = method_name({"model": given["model"]})
+    if given.get("engine") == "auto":
+        del given["engine"]
+    if given.get("policy") == "upstream":
+        del given["policy"]
+    _refuse_change({"model": saved["model"]}, {"model": given.get("model", saved["model"])})
+    values = dict(saved) | given
+    if "lr_horizon" not in given and 0 < saved["lr_horizon"] < _number(values["total_steps"]):
+        raise UsageError(
+            f"the run's learning rate reaches zero at {saved['lr_horizon']:,} frames. Raise --lr_horizon to go further"
+        )
+    settings = validate(values)
+    _refuse_change(validate(saved).model_dump(exclude=ADJUSTABLE), settings.model_dump())
+    return settings
+
+
+def normalise(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Use our names, and the types that the command line would give."""
+    values = {ALIASES.get(name, name): os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in given.items()}
+    if isinstance(values.get("wrapper"), str):
+        values["wrapper"] = [values["wrapper"]]
+    return values
+
+
+def validate(values: Mapping[str, Any]) -> Settings:
+    cls = settings_class(values)
+    for name in values.keys() - cls.model_fields.keys():
+        raise unknown(f"setting of {values['model']}", name, cls.model_fields)
+    try:
+        return cls(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        message = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if first["type"] == "missing":
+            message = f"{first['loc'][0]} is required"
+        elif first["loc"]:
+            message = f"{first['loc'][0]} {message}, not {first['input']!r}"
+        raise UsageError(message) from None
+
+
+def _refuse_change(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    if changes := [f"{name} was {old!r}, not {wanted[name]!r}" for name, old in saved.items() if wanted[name] != old]:
+        raise UsageError(f"cannot resume with other settings: {'; '.join(changes)}")
+
+
+def _number(value: Any) -> float:
+    return value if isinstance(value, int | float) else 0

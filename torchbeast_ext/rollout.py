@@ -1,0 +1,41 @@
+"""What acting hands to bonuses and learners."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+
+@dataclass
+class Rollout:
+    """T steps of B environments. Step t takes `action[t]` on row t of `inputs`, and leads to `successor[t]`.
+
+    Row t + 1 of `inputs` is the same as `successor[t]` unless the step ended an episode. Row T is row 0 of the next
+    rollout.
+    """
+
+    inputs: dict[str, Tensor]  # [T + 1, B, ...] what the actor saw; `done` marks an episode's first row
+    successor: dict[str, Tensor]  # [T, B, ...] the observation that each action led to, in its own episode
+    outputs: dict[str, Tensor]  # [T, B, ...] what the actor returned: `action`, `policy_logits`, `baseline` and more
+    initial_state: dict[str, Tensor]  # the actor's state before it acted on row 0
+    reward: Tensor  # [T, B] from the environment
+    terminated: Tensor  # [T, B] bool
+    truncated: Tensor  # [T, B] bool
+    timeout_value: Tensor  # [T, B] the successor's value where a time-out bootstraps, else 0
+    episode_return: Tensor  # [T, B] float64, the sum of the episode's rewards up to and with this step
+    episode_step: Tensor  # [T, B] the number of those steps
+    streams: dict[str, Tensor] = field(default_factory=dict)  # [T, B] rewards that the agent derives
+    stats: dict[str, float] = field(default_factory=dict)  # for the log
+
+    @property
+    def action(self) -> Tensor:
+        return self.outputs["action"]
+
+    @property
+    def done(self) -> Tensor:
+        """[T, B] whether the step ended its episode."""
+        return self.inputs["done"][1:]
+
+    @property
+    def won(self) -> Tensor:
+        """[T, B] whether the step ended an episode whose return is positive."""
+        return self.done & (self.episode_return > 0)

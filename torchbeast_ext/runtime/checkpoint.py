@@ -1,0 +1,63 @@
+"""model.tar: tensors and plain values only, replaced in one step."""
+
+import io
+import os
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchbeast_ext.errors import TrainingError, UsageError
+
+FORMAT_VERSION = 1
+
+
+def write_atomically(path: Path, data: bytes | memoryview) -> None:
+    """After a crash at any moment, `path` holds either its old content or the new."""
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save(path: Path, content: dict[str, Any]) -> None:
+    buffer = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, **_plain(content)}, buffer)
+    write_atomically(path, buffer.getbuffer())
+
+
+def load(path: Path) -> dict[str, Any]:
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(f"there is no checkpoint at {path}") from None
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError, ValueError) as error:
+        raise UsageError(f"{path} is damaged, or holds more than tensors and plain values") from error
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if version is None:
+        raise UsageError(f"{path} was not written by torchbeast_ext")
+    if version != FORMAT_VERSION:
+        raise UsageError(f"{path} has format version {version}. Upgrade torchbeast_ext to read it")
+    return content
+
+
+def _plain(value: Any) -> Any:
+    """Arrays become tensors. Anything else that `weights_only` would not read back is refused before it is written."""
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+    if value is None or isinstance(value, torch.Tensor | int | float | str):
+        return value
+    raise TrainingError(f"a checkpoint cannot hold a {type(value).__name__}; save tensors, lists, dicts and numbers")

@@ -1,0 +1,33 @@
+"""A progress bar on a terminal, and plain lines elsewhere. Both go to standard error."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+SECONDS_BETWEEN_LINES = 5.0
+FORMAT = "{n_fmt}/{total_fmt} frames, {rate_noinv_fmt}{postfix}, {remaining} left"
+
+
+class Progress:
+    def __init__(self, frames: int, total: int) -> None:
+        self._options = {"total": max(total, frames), "initial": frames, "unit": " frames", "unit_scale": True}
+        self._started, self._last_line = time.monotonic(), float("-inf")
+        layout = "{percentage:3.0f}%|{bar}| " + FORMAT
+        self._bar = tqdm(bar_format=layout, dynamic_ncols=True, **self._options) if sys.stderr.isatty() else None
+
+    def update(self, frames: int, recent_return: float) -> None:
+        note, now = f"return {recent_return:.3f}", time.monotonic()
+        frames = min(frames, self._options["total"])  # type: ignore[type-var]
+        if self._bar is not None:
+            self._bar.set_postfix_str(note, refresh=False)
+            self._bar.update(frames - self._bar.n)
+        elif now - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            elapsed = now - self._started
+            line = tqdm.format_meter(frames, elapsed=elapsed, bar_format=FORMAT, postfix=note, **self._options)
+            print(line, file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,144 @@
+"""TorchBeast's run folder: logs.csv, fields.csv, meta.json and model.tar."""
+
+import csv
+import json
+import os
+import time
+from contextlib import suppress
+from datetime import datetime
+from importlib import metadata
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from torchbeast_ext.errors import UsageError
+from torchbeast_ext.runtime import checkpoint
+from torchbeast_ext.settings import Settings
+
+LATEST = "latest"
+
+
+def expand(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expandvars(path)).expanduser()
+
+
+class RunFolder:
+    """A run's files, which one process at a time may write."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.checkpoint_path, self._log_path = path, path / "model.tar", path / "logs.csv"
+        self._lock = FileLock(path / ".lock", timeout=0)
+        self._meta: dict[str, Any] = {}
+        self._fields: list[str] = []
+        self._rows = 0
+
+    @classmethod
+    def claim(cls, settings: Settings) -> "RunFolder":
+        """Make and lock the folder. One that holds anything is refused, unless it is to be resumed."""
+        parent = expand(settings.savedir)
+        parent.mkdir(parents=True, exist_ok=True)
+        path = parent / settings.xpid if settings.xpid else _new_folder(parent)
+        if settings.xpid == LATEST and path.is_symlink():
+            path = path.resolve()
+        path.mkdir(exist_ok=True)
+        folder = cls(path)
+        try:
+            folder._lock.acquire()
+        except Timeout:
+            raise UsageError(f"another process is training in {path}") from None
+        try:
+            folder._check_contents(settings.resume)
+        except UsageError:
+            folder.release()
+            raise
+        return folder
+
+    def _check_contents(self, resume: bool) -> None:
+        if not any((self.path / name).exists() for name in ("meta.json", "logs.csv", "model.tar")):
+            return
+        if not resume:
+            raise UsageError(f"{self.path} already holds a run. Add --resume to go on with it, or choose another --xpid")
+        with suppress(FileNotFoundError, ValueError):
+            self._meta = json.loads((self.path / "meta.json").read_bytes())
+        if self.checkpoint_path.exists():
+            return
+        if "format_version" not in self._meta:
+            raise UsageError(f"{self.path} holds another program's run, which --resume would overwrite")
+        if self._meta["successful"]:
+            raise UsageError(f"{self.path} holds a finished run with no checkpoint, which --resume would overwrite")
+
+    def start(self, settings: Settings, log_state: dict[str, Any] | None) -> None:
+        """Write meta.json, and cut the log back to where the checkpoint was made."""
+        state = log_state or {"bytes": 0, "rows": 0, "fields": []}
+        if state["bytes"] > (self._log_path.stat().st_size if self._log_path.exists() else 0):
+            raise UsageError(f"{self._log_path} is shorter than it was when the checkpoint was saved")
+        self._meta = {
+            "args": settings.model_dump(),
+            "date_start": self._meta.get("date_start", _now()) if log_state else _now(),
+            "date_end": None,
+            "env": {},  # TorchBeast stores the environment variables here, secrets included
+            "format_version": checkpoint.FORMAT_VERSION,
+            "git": None,
+            "slurm": None,
+            "successful": False,
+            "versions": {name: metadata.version(name) for name in ("torchbeast_ext", "torch", "gymnasium", "minigrid")},
+            "xpid": self.path.name,
+        }
+        self._write_meta()
+        with self._log_path.open("ab") as file:
+            file.truncate(state["bytes"])
+        self._rows = state["rows"]
+        self._set_fields(state["fields"])
+        link = self.path.parent / LATEST
+        with suppress(OSError):  # a convenience; a real file of that name is left alone
+            if link.is_symlink():
+                link.unlink()
+            link.symlink_to(self.path.name)
+
+    def log(self, row: dict[str, Any]) -> None:
+        row = {"_tick": self._rows, "_time": time.time(), **row}
+        if new := [name for name in row if name not in self._fields]:
+            self._set_fields(self._fields + new)
+        with self._log_path.open("a", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            if not self._rows:
+                writer.writerow([f"# {self._fields[0]}", *self._fields[1:]])
+            writer.writerow([row.get(name) for name in self._fields])
+        self._rows += 1
+
+    def save(self, content: dict[str, Any]) -> None:
+        """Write the checkpoint, once the rows that it counts on are on disk."""
+        with self._log_path.open("ab") as file:
+            os.fsync(file.fileno())
+            log_state = {"bytes": file.tell(), "rows": self._rows, "fields": self._fields}
+        checkpoint.save(self.checkpoint_path, content | {"log": log_state})
+
+    def finish(self, successful: bool) -> None:
+        self._meta.update(date_end=_now(), successful=successful)
+        self._write_meta()
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def _set_fields(self, fields: list[str]) -> None:
+        self._fields = list(fields)
+        with (self.path / "fields.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerow(fields)
+
+    def _write_meta(self) -> None:
+        checkpoint.write_atomically(self.path / "meta.json", json.dumps(self._meta, indent=4, sort_keys=True).encode())
+
+
+def _new_folder(parent: Path) -> Path:
+    stem = time.strftime("torchbeast-%Y%m%d-%H%M%S")
+    for attempt in count(1):
+        with suppress(FileExistsError):
+            (path := parent / (stem if attempt == 1 else f"{stem}-{attempt}")).mkdir()
+            break
+    return path
+
+
+def _now() -> str:
+    return datetime.now().strftime("%Y-%m-%d %H:%M:%S.%f")

@@ -1,0 +1,43 @@
+"""Episode statistics for the log."""
+
+import math
+from collections import deque
+from statistics import fmean
+
+from torchbeast_ext.rollout import Rollout
+from torchbeast_ext.stateful import Stateful
+
+WINDOW = 100  # episodes
+
+
+class Scores(Stateful):
+    saved = ("recent", "episodes")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.recent: deque[float] = deque(maxlen=WINDOW)
+        self.episodes = 0
+
+    def add(self, rollout: Rollout) -> dict[str, float]:
+        """Take in the episodes that ended in `rollout`, in the order that they ended. Returns the log's columns."""
+        returns = rollout.episode_return[rollout.done].tolist()
+        self.recent.extend(returns)
+        self.episodes += len(returns)
+        return {
+            "mean_episode_return": _mean(returns),
+            "mean_episode_length": _mean(rollout.episode_step[rollout.done].tolist()),
+            "episodes": self.episodes,
+            "recent_return": self.recent_return,
+            "recent_success_rate": _mean([value > 0 for value in self.recent]),
+        }
+
+    @property
+    def recent_return(self) -> float:
+        return _mean(list(self.recent))
+
+    def reached(self, target: float | None) -> bool:
+        return target is not None and len(self.recent) == WINDOW and self.recent_return >= target
+
+
+def _mean(values: list[float]) -> float:
+    return fmean(values) if values else math.nan

@@ -1,0 +1,153 @@
+"""Every setting that all methods share, declared once. Each is a flag, a keyword of `train` and a line of meta.json."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import field_validator, model_validator
+
+from torchbeast_ext.envs.batch import Task
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+MAX_ROLLOUT = 2**22  # frames
+
+
+class Settings(BaseModel):
+    """A method subclasses this to add settings, and lists in `tuned` its own defaults for the shared ones."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+    tuned: ClassVar[dict[str, Any]] = {}
+
+    # What to train.
+    env: str
+    """A Gymnasium id, or module:id to import the module first."""
+    model: str = "scout"
+    """The method. `list` shows them."""
+    preset: str | None = None
+    """Take a paper's networks, learner and settings as the defaults."""
+    total_steps: PositiveInt = 1_000_000
+    """The budget of frames, rounded up to whole rollouts."""
+    stop_at_return: float | None = None
+    """Stop once the mean return of the last 100 episodes reaches this."""
+    seed: Seed = 0
+    """Seeds the weights, the actions and the levels."""
+
+    # The run folder.
+    savedir: str = "~/logs/torchbeast"
+    """The parent of the run folder."""
+    xpid: str | None = None
+    """The run folder's name. The default is made from the time."""
+    resume: bool = False
+    """Go on from the run's checkpoint, or start afresh if it has none."""
+    save_interval: NonNegativeFloat = 1.0
+    """Minutes between checkpoints."""
+    disable_checkpoint: bool = False
+    """Write no model.tar."""
+    eval_interval: NonNegativeInt = 0
+    """Frames between evaluations on fresh seeds. 0: none."""
+    eval_episodes: Annotated[int, Field(ge=1, le=100_000)] = 100
+    """Episodes in each of those evaluations."""
+
+    # The environments.
+    engine: Literal["auto", "compiled", "gymnasium"] = "auto"
+    """auto: the compiled engine where it has the task."""
+    wrapper: list[str] = []
+    """A Gymnasium wrapper, as module:Class. Repeat it to add more, innermost first."""
+    view_size: Annotated[int, Field(ge=3, le=61)] | None = None
+    """The side of MiniGrid's view, an odd number. The default is the task's."""
+    num_levels: Annotated[int, Field(ge=0, le=2**22)] = 0
+    """Train on this many fixed level seeds. 0: a new level every episode."""
+    env_seed: NonNegativeInt | None = None
+    """The first of those fixed seeds. The default follows from the run's seed."""
+    num_envs: Annotated[int, Field(ge=1, le=2**16)] = 32
+    """Environments that step together."""
+    num_actors: Annotated[int, Field(ge=0, le=1024)] = 0
+    """Worker processes that step Gymnasium environments. 0: this process does."""
+    unroll_length: Annotated[int, Field(ge=1, le=2**16)] = 32
+    """Steps of each environment in one rollout."""
+    policy_lag: Annotated[int, Field(ge=0, le=16)] = 0
+    """Rollouts by which acting runs ahead of learning. From 1 on, the two overlap on two cores."""
+    torch_threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Threads inside each torch operation. The default is 1 for small networks, and the free cores for large."""
+
+    # The policy network.
+    policy: str | None = None
+    """The policy network. The default suits the observations; so does upstream, among the papers' networks."""
+    hidden_size: Annotated[int, Field(ge=1, le=8192)] = 128
+    """The width of its dense layers and LSTM."""
+    use_lstm: bool = False
+    """Give it a recurrent core."""
+    lstm_layers: Annotated[int, Field(ge=1, le=8)] = 1
+    """The layers of that core."""
+
+    # Learning.
+    learner: Literal["ppo", "vtrace"] = "ppo"
+    """The rule that updates the policy."""
+    batch_size: PositiveInt = 8
+    """Each gradient step learns from this many environments' worth of a rollout."""
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 3
+    """Passes over each rollout."""
+    discounting: Fraction = 0.99
+    """The discount γ."""
+    bootstrap_timeouts: bool | None = None
+    """Add the value of the last observation at a time-out. The default is on, except in MiniGrid."""
+    reward_clipping: Literal["abs_one", "none"] = "none"
+    """abs_one: clip the sum of reward and bonus to [−1, 1]."""
+    entropy_cost: NonNegativeFloat = 0.01
+    """The weight of the entropy term."""
+    baseline_cost: NonNegativeFloat = 0.5
+    """The weight of the value term, ½·error²."""
+    loss_reduction: Literal["mean", "sum_time", "sum"] = "mean"
+    """sum_time: sum over time and average over the batch, as RIDE does. sum: over both, as TorchBeast does."""
+    clip_range: PositiveFloat = 0.2
+    """PPO's clip on the probability ratio."""
+    gae_lambda: Fraction = 0.95
+    """PPO's λ."""
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    """The optimiser of every network."""
+    learning_rate: PositiveFloat = 1e-3
+    """The rate at the start."""
+    lr_horizon: NonNegativeInt = 0
+    """Frames over which the policy's rate falls linearly to zero. 0: it stays constant."""
+    alpha: Annotated[float, Field(ge=0, lt=1)] = 0.99
+    """RMSprop's decay."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """RMSprop's momentum."""
+    epsilon: PositiveFloat = 1e-5
+    """The optimiser's ε."""
+    grad_norm_clipping: PositiveFloat = 0.5
+    """The largest gradient norm of each network."""
+
+    @field_validator("xpid")
+    @classmethod
+    def _is_one_name(cls, xpid: str | None) -> str | None:
+        if xpid is not None and (xpid in ("", ".", "..") or set(xpid) & set("/\\\0")):
+            raise ValueError("must be a plain folder name")
+        return xpid
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.batch_size > self.num_envs:
+            raise ValueError(f"batch_size ({self.batch_size}) is more than num_envs ({self.num_envs})")
+        if self.frames_per_rollout > MAX_ROLLOUT:
+            raise ValueError(f"num_envs × unroll_length is more than the limit of {MAX_ROLLOUT:,} frames")
+        if 0 < self.lr_horizon < self.total_steps:
+            raise ValueError(f"the learning rate would be zero from lr_horizon ({self.lr_horizon:,}) to total_steps")
+        if self.env_seed is not None and not self.num_levels:
+            raise ValueError("env_seed needs num_levels")
+        return self
+
+    def for_task(self, task: Task) -> dict[str, object]:
+        """Values for the settings whose default depends on the kind of environment."""
+        cells = "grid" if self.policy == "upstream" else "cells"
+        suited = {"view": cells, "cells": cells, "planes": "grid", "image": "pixels", "vector": "vector"}[task.kind]
+        return {
+            "policy": suited if self.policy in (None, "upstream") else self.policy,
+            "bootstrap_timeouts": not task.is_minigrid if self.bootstrap_timeouts is None else self.bootstrap_timeouts,
+        }
+
+    @property
+    def frames_per_rollout(self) -> int:
+        return self.num_envs * self.unroll_length
