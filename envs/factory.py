@@ -5,6 +5,7 @@ import pkgutil
 import warnings
 from collections.abc import Collection, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import gymnasium as gym
@@ -31,9 +32,17 @@ class EnvFactory:
     """Tries one copy of a task, to learn what it shows and which engine can play it, then makes batches of it."""
 
     def __init__(
-        self, env_id: str, wrappers: Sequence[str] = (), view_size: int | None = None, engine: str = "auto"
+        self,
+        env_id: str,
+        wrappers: Sequence[str] = (),
+        view_size: int | None = None,
+        engine: str = "auto",
+        renders: bool = False,
     ) -> None:
-        self._make = partial(make_env, find_spec(env_id), wrappers, view_size)
+        spec, self.renders = find_spec(env_id), renders
+        if renders:
+            spec, engine = replace(spec, kwargs=spec.kwargs | {"render_mode": "human"}), "gymnasium"
+        self._make = partial(make_env, spec, wrappers, view_size)
         try:
             with closing(self._make()) as env:
                 adapter = Adapter(env)

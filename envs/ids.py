@@ -1,6 +1,7 @@
 """Gymnasium ids that the papers use and `minigrid` lacks, and the look-up of any id."""
 
 import importlib
+import re
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -9,6 +10,9 @@ from torchbeast_ext.errors import UsageError, unknown
 
 MULTI_ROOMS = [(7, 4), (10, 4), (7, 8), (10, 10), (12, 10)]  # rooms, largest side of a room
 RANDOM_DOOR_KEYS = [(5, 5, 100), (6, 5, 100), (8, 5, 250), (10, 9, 250)]  # side, view, step limit
+COMPILED = re.compile(
+    r"MiniGrid-(MultiRoom|KeyCorridor|ObstructedMaze|DoorKey|\w+Crossing|Dynamic-Obstacles|FourRooms|Empty|\w*Unlock)"
+)
 ALIASES = {"MiniGrid-KeyCorridor-S3-R3-v0": "MiniGrid-KeyCorridorS3R3-v0"}  # as RIDE's README spells it
 
 
@@ -24,6 +28,12 @@ def register_paper_ids() -> None:
     for side, view, limit in RANDOM_DOOR_KEYS:
         layout = {"size": side, "agent_view_size": view, "max_steps": limit}
         register(f"DoorKey-Rand-{side}x{side}", f"{ours}:RandomDoorKeyEnv", **layout)
+
+
+def compiled_ids() -> list[str]:
+    """The registered tasks that the engine plays."""
+    importlib.import_module("minigrid")
+    return sorted(name for name in gym.registry if COMPILED.match(name))
 
 
 def find_spec(env_id: str) -> EnvSpec:

@@ -18,6 +18,8 @@ Inputs = dict[str, Tensor]
 class Policy(nn.Module):
     """An encoder, an optional LSTM and two heads. A subclass supplies `encode`."""
 
+    reads: tuple[str, ...] = ("frame", "done", "last_action", "reward")  # learners copy only these inputs
+
     def __init__(self, features: int, num_actions: int, lstm_layers: int, policy_gain: float = 1.0) -> None:
         super().__init__()
         self.num_actions = num_actions
@@ -81,10 +83,10 @@ class VectorPolicy(Policy):
     """Two tanh layers for the policy and two for the value, so that large returns do not swamp the policy's."""
 
     def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
-        half = math.ceil(hidden_size / 2)
-        super().__init__(2 * half, num_actions, lstm_layers)
-        self.towers = nn.ModuleList(dense(math.prod(observation_shape), half, half, activation=nn.Tanh) for _ in "πV")
-        self.policy, self.baseline = Linear(half, num_actions, gain=0.01), Linear(half, 1, gain=1.0)
+        super().__init__(2 * hidden_size, num_actions, lstm_layers)
+        widths = math.prod(observation_shape), hidden_size, hidden_size
+        self.towers = nn.ModuleList(dense(*widths, activation=nn.Tanh) for _ in range(2))
+        self.policy, self.baseline = Linear(hidden_size, num_actions, gain=0.01), Linear(hidden_size, 1, gain=1.0)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
         frames = inputs["frame"].flatten(0, 1).flatten(1).float()

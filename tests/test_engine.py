@@ -17,12 +17,11 @@ from torchbeast_ext.envs import codes, make_vec
 from torchbeast_ext.envs.batch import Levels
 from torchbeast_ext.envs.engine.vector import CompiledVectorEnv
 from torchbeast_ext.envs.factory import EnvFactory
+from torchbeast_ext.envs.ids import compiled_ids
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
 
-FAMILIES = "MultiRoom|KeyCorridor|ObstructedMaze|DoorKey|Crossing|Dynamic-Obstacles|FourRooms|Empty|Unlock"
-IDS = [name for name in gym.registry if name.startswith("MiniGrid-") and re.search(FAMILIES, name)]
-IDS = [name for name in IDS if "WFC" not in name]
+IDS = compiled_ids()
 
 
 def play_side_by_side(env_id, choose, enough, view_size=None, seed=7):

@@ -47,6 +47,7 @@ POLICIES = Registry(
     "policy",
     {
         "cells": ("models.cell_policy:CellPolicy", "two dense layers on one-hot MiniGrid cells"),
+        "mirror": ("models.cell_policy:MirrorPolicy", "two dense layers on Scout's notes and their mirror image"),
         "grid": ("models.policies:GridPolicy", "RIDE's convolutions and dense layers"),
         "pixels": ("models.policies:PixelPolicy", "MonoBeast's Atari network"),
         "vector": ("models.policies:VectorPolicy", "separate tanh layers for policy and value"),

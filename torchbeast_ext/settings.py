@@ -75,7 +75,7 @@ class Settings(BaseModel):
     # The policy network.
     policy: str | None = None
     """The policy network. The default suits the observations; so does upstream, among the papers' networks."""
-    hidden_size: Annotated[int, Field(ge=1, le=8192)] = 128
+    hidden_size: Annotated[int, Field(ge=1, le=8192)] = 64
     """The width of its dense layers and LSTM."""
     use_lstm: bool = False
     """Give it a recurrent core."""
@@ -85,9 +85,9 @@ class Settings(BaseModel):
     # Learning.
     learner: Literal["ppo", "vtrace"] = "ppo"
     """The rule that updates the policy."""
-    batch_size: PositiveInt = 8
+    batch_size: PositiveInt = 16
     """Each gradient step learns from this many environments' worth of a rollout."""
-    epochs: Annotated[int, Field(ge=1, le=1000)] = 3
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 2
     """Passes over each rollout."""
     discounting: Fraction = 0.99
     """The discount γ."""
@@ -105,9 +105,11 @@ class Settings(BaseModel):
     """PPO's clip on the probability ratio."""
     gae_lambda: Fraction = 0.95
     """PPO's λ."""
+    imitation_cost: NonNegativeFloat = 0.0
+    """The weight of self-imitation, which clones the latest wins with their loops cut out."""
     optimizer: Literal["adam", "rmsprop"] = "adam"
     """The optimiser of every network."""
-    learning_rate: PositiveFloat = 1e-3
+    learning_rate: PositiveFloat = 2e-3
     """The rate at the start."""
     lr_horizon: NonNegativeInt = 0
     """Frames over which the policy's rate falls linearly to zero. 0: it stays constant."""

@@ -1,5 +1,6 @@
 """One actor-critic policy that learns from the reward plus an optional bonus."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -8,8 +9,10 @@ from torch import Tensor, nn
 from torchbeast_ext.agents.base import Actor, Agent, Tensors, choose
 from torchbeast_ext.agents.networks import make_policy
 from torchbeast_ext.bonuses.base import Bonus, BonusSettings
+from torchbeast_ext.bonuses.fade import Fade
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.learners import LEARNERS, Trajectories
+from torchbeast_ext.learners.imitation import SelfImitation
 from torchbeast_ext.learners.optimizer import Optimizer, reduce
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.settings import Settings
@@ -47,19 +50,21 @@ class FlatAgent(Agent):
         self.settings, self.bonus = settings, bonus
         self.actor = actor or FlatActor(make_policy(task, settings))
         self.learner = LEARNERS[settings.learner](self.actor.policy, settings)
-        self.bonus_optimizer = None
+        self.fade, self.bonus_optimizer = Fade(), None
+        self.imitation = SelfImitation(self.actor.policy, settings) if settings.imitation_cost else None
+        self.extras = {*(bonus.extras if bonus else ()), *(["frame_key"] if self.imitation else ())}
         if bonus is not None:
-            self.extras = bonus.extras
             if any(parameter.requires_grad for parameter in bonus.parameters()):
                 loose = nn.ParameterList(bonus.parameters(recurse=False))
                 self.bonus_optimizer = Optimizer([*bonus.children(), loose], settings)
 
     def assess(self, rollout: Rollout) -> None:
         reward, settings = rollout.reward, self.settings
-        rollout.stats["mean_rewards"] = reward.mean().item()
+        rollout.stats.update(mean_rewards=reward.mean().item(), fade=self.fade(rollout))
         if self.bonus is not None and isinstance(settings, BonusSettings):
             bonus, losses = self.bonus(rollout)
-            bonus = settings.intrinsic_reward_coef * bonus.detach().float()
+            faded = rollout.stats["fade"] if settings.fade and not settings.no_reward else 1
+            bonus = settings.intrinsic_reward_coef * faded * bonus.detach().float()
             reward = bonus if settings.no_reward else reward + bonus
             rollout.stats.update(mean_intrinsic_rewards=bonus.mean().item(), mean_total_rewards=reward.mean().item())
             if self.bonus_optimizer and losses:
@@ -68,12 +73,17 @@ class FlatAgent(Agent):
         rollout.streams["reward"] = reward.clamp(-1, 1) if settings.reward_clipping == "abs_one" else reward
 
     def learn(self, rollout: Rollout, frames: int) -> dict[str, float]:
-        return self.learner.update(self.trajectories(rollout), frames)
+        batch = self.trajectories(rollout)
+        if self.imitation is None:
+            return self.learner.update(batch, frames)
+        self.imitation.record(rollout, batch.inputs)
+        weight = self.settings.imitation_cost * rollout.stats["fade"]
+        return self.learner.update(batch, frames, partial(self.imitation.losses, weight))
 
     def trajectories(self, rollout: Rollout) -> Trajectories:
         gamma = self.settings.discounting
         return Trajectories(
-            inputs=rollout.inputs,
+            inputs={name: rollout.inputs[name] for name in getattr(self.actor.policy, "reads", rollout.inputs)},
             core_state=core_state(rollout.initial_state),
             action=rollout.action,
             policy_logits=rollout.outputs["policy_logits"],

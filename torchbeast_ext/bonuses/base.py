@@ -15,6 +15,8 @@ from torchbeast_ext.stateful import Stateful
 class BonusSettings(Settings):
     intrinsic_reward_coef: NonNegativeFloat = 0.1
     """β, the scale of the bonus."""
+    fade: bool = False
+    """Multiply the bonus by 1 − the recent mean return, so that a solved task is left with its own reward."""
     no_reward: bool = False
     """Learn from the bonus alone."""
 

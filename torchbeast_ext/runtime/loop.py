@@ -12,12 +12,11 @@ import torch
 
 from torchbeast_ext.envs.batch import Levels
 from torchbeast_ext.envs.factory import EnvFactory
-from torchbeast_ext.errors import UsageError
 from torchbeast_ext.resolve import resolve, resolve_resumed
 from torchbeast_ext.runtime import build, checkpoint, cores
 from torchbeast_ext.runtime.evaluation import evaluate
 from torchbeast_ext.runtime.progress import Progress
-from torchbeast_ext.runtime.run_folder import RunFolder, expand
+from torchbeast_ext.runtime.run_folder import RunFolder, saved_settings
 from torchbeast_ext.runtime.scores import Scores
 from torchbeast_ext.runtime.seeds import first_level_seed
 from torchbeast_ext.runtime.signals import DeferredSignals
@@ -71,17 +70,15 @@ def train(given: Mapping[str, Any], launcher_defaults: Mapping[str, Any] | None 
 
 def _settings(given: Mapping[str, Any], launcher_defaults: Mapping[str, Any]) -> Settings:
     wanted = {**launcher_defaults, **given}
-    if wanted.get("resume"):
-        if not wanted.get("xpid"):
-            raise UsageError("--resume needs the --xpid of the run (latest names the newest)")
-        path = expand(wanted.get("savedir", Settings.model_fields["savedir"].default)) / str(wanted["xpid"])
-        if (path / "model.tar").exists():
-            return resolve_resumed(checkpoint.load(path / "model.tar")["flags"], {**given, "savedir": str(path.parent)})
+    if wanted.get("resume") and (saved := saved_settings(wanted)):
+        return resolve_resumed(saved, given)
     return resolve(wanted)
 
 
 def _introduce(settings: Settings, factory: EnvFactory, folder: RunFolder) -> None:
     log.info("Training %s on %s with the %s engine, in %s", settings.model, settings.env, factory.engine, folder.path)
+    if factory.engine == "compiled" and settings.num_actors:
+        log.info("--num_actors has no effect: the compiled engine steps all %d environments at once.", settings.num_envs)
     if factory.ignores_mission:
         log.info("The agent sees the image alone: the task's mission text is ignored.")
 

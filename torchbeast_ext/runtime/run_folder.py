@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from importlib import metadata
@@ -22,6 +23,15 @@ LATEST = "latest"
 
 def expand(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expandvars(path)).expanduser()
+
+
+def saved_settings(given: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The settings in the checkpoint of the run that `savedir` and `xpid` name, wherever it was made."""
+    if not given.get("xpid"):
+        raise UsageError("--resume needs the --xpid of the run (latest names the newest)")
+    savedir = os.fspath(given.get("savedir", Settings.model_fields["savedir"].default))
+    path = expand(savedir) / str(given["xpid"]) / "model.tar"
+    return checkpoint.load(path)["flags"] | {"savedir": savedir} if path.exists() else None
 
 
 class RunFolder:

@@ -34,16 +34,25 @@ class TrainedAgent:
         self._player: Player | None = None
 
     def evaluate(
-        self, episodes: int = 100, seed: int = 0, env: str | None = None, engine: str = "auto", greedy: bool = False
+        self,
+        episodes: int = 100,
+        seed: int = 0,
+        env: str | None = None,
+        engine: str = "auto",
+        greedy: bool = False,
+        render: bool = False,
     ) -> Evaluation:
-        """Play levels whose seeds no run trains on. Actions are sampled, as in training, unless `greedy`."""
+        """Play levels whose seeds no run trains on. Actions are sampled, as in training, unless `greedy`.
+
+        `render` shows the episodes, one at a time, in the environment's own window.
+        """
         if not 1 <= episodes <= MAX_EPISODES:
             raise UsageError(f"episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}")
         if not 0 <= seed < 2**32:
             raise UsageError(f"seed must be from 0 to {2**32 - 1}, not {seed}")
         settings, task = self.settings, self.task
         view_size = task.observation_shape[0] if env and task.kind == "view" else settings.view_size
-        factory = EnvFactory(env or settings.env, settings.wrapper, view_size, engine)
+        factory = EnvFactory(env or settings.env, settings.wrapper, view_size, engine, render)
         if factory.task != task:
             raise UsageError(f"the agent was trained for {task}, and this environment is {factory.task}")
         with build.announcing_compilation(), cores.torch_threads(cores.suitable_threads(self.agent.actor)):

@@ -1,0 +1,92 @@
+"""Small policies on one-hot features of MiniGrid's cells."""
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor, nn
+
+from torchbeast_ext.envs import codes
+from torchbeast_ext.errors import UsageError
+from torchbeast_ext.models.layers import Linear
+from torchbeast_ext.models.policies import Inputs, Policy
+from torchbeast_ext.models.sparse import SparseLinear
+
+FEATURES_PER_CELL = codes.NUM_OBJECTS * codes.NUM_STATES + codes.NUM_COLOURS
+
+
+def sparse_encoder(num_features: int, width: int) -> nn.Sequential:
+    """Two layers, each with LayerNorm and ReLU. int32 [N, K] active features -> [N, width]."""
+    first = SparseLinear(num_features, width, std=0.03)
+    return nn.Sequential(first, nn.LayerNorm(width), nn.ReLU(), Linear(width, width), nn.LayerNorm(width), nn.ReLU())
+
+
+class CellPolicy(Policy):
+    """Reads each visible cell's object, state and colour, and the last action."""
+
+    def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
+        super().__init__(hidden_size, num_actions, lstm_layers, policy_gain=0.01)
+        cells = observation_shape[0] * observation_shape[1]
+        self.encoder = sparse_encoder(cells * FEATURES_PER_CELL + num_actions + 1, hidden_size)
+
+    def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
+        action = np.where(inputs["done"].numpy(), self.num_actions, inputs["last_action"].numpy()).ravel()
+        return self.encoder(_cell_features(inputs["frame"].numpy().reshape(len(action), -1, 3), action)), None
+
+
+@njit(cache=True, nogil=True)
+def _cell_features(cells: np.ndarray, action: np.ndarray) -> np.ndarray:
+    active = np.full((len(cells), 2 * cells.shape[1] + 1), -1, np.int32)
+    for n in range(len(cells)):
+        active[n, 0], count = cells.shape[1] * FEATURES_PER_CELL + action[n], 1
+        for cell in range(cells.shape[1]):
+            kind, colour, state = cells[n, cell, 0], cells[n, cell, 1], cells[n, cell, 2]
+            first = cell * FEATURES_PER_CELL
+            if kind != codes.UNSEEN:
+                active[n, count] = first + codes.NUM_COLOURS + kind * codes.NUM_STATES + state
+                count += 1
+            if kind > codes.WALL:
+                active[n, count] = first + colour
+                count += 1
+    return active
+
+
+class MirrorPolicy(Policy):
+    """Reads `inputs["marks"]` and its mirror image with the same weights, so what it learns on the left holds on the right.
+
+    A mark is one of `marks_shape` = (columns, kinds of mark), numbered in that order. Columns run from left to right.
+    """
+
+    reads = ("marks", "done")
+
+    def __init__(self, num_actions: int, hidden_size: int, lstm_layers: int, marks_shape: tuple[int, int] | None = None):
+        if marks_shape is None:
+            raise UsageError("the policy 'mirror' reads the notes that only scout takes")
+        super().__init__(2 * hidden_size, num_actions, lstm_layers)
+        count = marks_shape[0] * marks_shape[1]
+        self.encoder = sparse_encoder(count, hidden_size)
+        del self.policy, self.baseline
+        self.head = Linear(hidden_size, num_actions + 1, gain=0.01)  # the logits, then the value
+        self.mirrored = np.append(np.arange(count).reshape(marks_shape)[::-1], -1)  # the last entry ends a list
+        outputs = torch.eye(num_actions + 1)
+        self.tally = torch.cat([outputs, outputs[[codes.RIGHT, codes.LEFT, *range(2, num_actions + 1)]]]) / 2**0.5
+
+    def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
+        marks = inputs["marks"].flatten(0, 1).numpy()
+        return self.encoder(_with_mirror_images(marks, self.mirrored)).view(len(marks), -1), None
+
+    def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The mirror image's half of the features votes with left and right exchanged."""
+        votes = self.head(features.view(2 * len(features), -1)).view(len(features), -1) @ self.tally
+        return votes[:, :-1], votes[:, -1]
+
+
+@njit(cache=True, nogil=True)
+def _with_mirror_images(marks: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
+    """[N, K] -> [2N, K], each row followed by its mirror image."""
+    both = np.empty((2 * len(marks), marks.shape[1]), np.int32)
+    for n in range(len(marks)):
+        for k in range(marks.shape[1]):
+            both[2 * n, k], both[2 * n + 1, k] = marks[n, k], mirrored[marks[n, k]]
+            if marks[n, k] < 0:
+                break
+    return both

@@ -1,0 +1,114 @@
+import pytest
+import torch
+from support import column, log_rows, meta, rollout_of
+from torch.nn import functional as F
+
+from torchbeast_ext.bonuses import counts
+from torchbeast_ext.bonuses.oneride import oneride_bonus
+from torchbeast_ext.bonuses.ride import ride_bonus
+from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.registry import METHODS
+from torchbeast_ext.resolve import resolve
+from torchbeast_ext.runtime.build import make_agent
+
+TASK = Task((7, 7, 3), 7, "view", is_minigrid=True)
+
+
+def agent_for(**given):
+    settings = resolve({"env": "", "preset": "thesis", **given})
+    return make_agent(TASK, settings.model_copy(update=settings.for_task(TASK)))
+
+
+def walk(states, successors, done, **more):
+    """A rollout through numbered states, each with its own view."""
+    views = torch.randint(3, (10, 7, 7, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    seen, led_to = ({"frame": views[column(*path)], "grid_key": column(*path)} for path in (states, successors))
+    return rollout_of(seen | {"done": column(*done, dtype=torch.bool)}, led_to, **more)
+
+
+def test_the_formulas_by_hand():
+    before, after, visits = torch.zeros(3, 1, 2), torch.tensor([3.0, 4]).expand(3, 1, 2), column(1, 2, 4)
+    torch.testing.assert_close(oneride_bonus(before, after, visits), column(5.0, 0, 0))
+    torch.testing.assert_close(ride_bonus(before, after, visits), column(5, 5 / 2**0.5, 2.5))
+
+
+def test_each_visit_is_counted_once_in_its_own_episode():
+    count = counts.EpisodicCounts()
+    # One episode visits 1, 2, 1 | 2, 3, across two rollouts. The next visits 2, 3, 2.
+    assert count(column(True, False), column(1, 2), column(2, 1)).flatten().tolist() == [1, 2]
+    visits = count(column(False, False, True, False), column(1, 2, 2, 3), column(2, 3, 3, 2))
+    assert visits.flatten().tolist() == [2, 1, 1, 2]
+
+
+def test_environments_count_apart():
+    keys = torch.tensor([[1, 2], [2, 3], [3, 2]])
+    visits = counts.EpisodicCounts()(torch.tensor([[True, True], [False, False]]), keys[:-1], keys[1:])
+    assert visits.tolist() == [[1, 1], [1, 2]]
+
+
+def test_an_endless_episode_has_bounded_counts():
+    count, keys = counts.EpisodicCounts(), torch.arange(2 * counts.MAX_KEYS)[:, None]
+    count(keys < 0, keys, keys + 1)
+    assert 0 < len(count.tables[0]) <= counts.MAX_KEYS
+
+
+@pytest.mark.parametrize(("model", "factors"), [("oneride", [1.0, 0, 1, 1]), ("ride", [1, 0.5**0.5, 1, 1])])
+def test_the_bonus_and_losses_use_the_true_successor(model, factors):
+    """The third step ends its episode in state 3, and the next episode starts in state 9."""
+    bonus = agent_for(model=model).bonus
+    rollout = walk([1, 2, 1, 9, 2], [2, 1, 3, 2], [1, 0, 0, 1, 0], action=column(0, 1, 2, 2))
+    reward, losses = bonus(rollout)
+
+    phi, next_phi = bonus.embedding(rollout.inputs["frame"][:-1, 0]), bonus.embedding(rollout.successor["frame"][:, 0])
+    action = rollout.action[:, 0]
+    expected = {
+        "forward_dynamics_loss": 10 * (bonus.forward_model(phi, action) - next_phi).norm(dim=1),
+        "inverse_dynamics_loss": 0.1 * F.cross_entropy(bonus.inverse_model(phi, next_phi), action, reduction="none"),
+    }
+    torch.testing.assert_close(reward[:, 0], (next_phi - phi).norm(dim=1) * torch.tensor(factors))
+    torch.testing.assert_close({name: loss[:, 0] for name, loss in losses.items()}, expected)
+    gradients = [
+        torch.autograd.grad(sum(terms.values()).sum(), list(bonus.parameters())) for terms in (losses, expected)
+    ]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+    assert not reward.requires_grad
+
+
+def test_only_the_intended_losses_train_each_network():
+    agent = agent_for()
+    losses = agent.bonus(walk([1, 2, 3], [2, 3], [1, 0, 0]))[1]
+    trained = {}
+    for name, loss in losses.items():
+        agent.zero_grad()
+        loss.sum().backward(retain_graph=True)
+        trained[name] = {".".join(n.split(".")[:2]) for n, p in agent.named_parameters() if p.grad is not None and p.grad.any()}
+    assert trained == {
+        "forward_dynamics_loss": {"bonus.embedding", "bonus.forward_model"},
+        "inverse_dynamics_loss": {"bonus.embedding", "bonus.inverse_model"},
+    }
+
+
+def test_the_sum_of_reward_and_bonus_is_clipped():
+    rollout = walk([1, 2, 1], [2, 1], [1, 0, 0], reward=column(0.9, 0.9))
+    agent_for(intrinsic_reward_coef=1000).assess(rollout)
+    torch.testing.assert_close(rollout.streams["reward"], column(1, 0.9))
+
+
+def test_no_reward_leaves_the_bonus_alone():
+    rollout = walk([1, 1], [1], [1, 0], reward=column(0.9))
+    agent_for(no_reward=True).assess(rollout)
+    assert rollout.streams["reward"].item() == 0
+
+
+def test_the_counted_key_is_a_recorded_choice(train):
+    runs = [train(preset="thesis"), train(preset="thesis", count_key="observation"), train(model="ride", env="CartPole-v1")]
+    assert [meta(run)["args"]["count_key"] for run in runs] == ["grid", "observation", "observation"]
+    assert log_rows(runs[0]) != log_rows(runs[1])
+
+
+@pytest.mark.parametrize("model", METHODS)
+@pytest.mark.parametrize("learner", ["ppo", "vtrace"])
+@pytest.mark.parametrize("use_lstm", [False, True])
+def test_every_method_learns_with_either_learner_and_core(train, model, learner, use_lstm):
+    small = {"env": "MiniGrid-Empty-5x5-v0", "hidden_size": 32, "total_steps": 100_000, "stop_at_return": 0.85}
+    assert train(**small, model=model, learner=learner, use_lstm=use_lstm).reached_return

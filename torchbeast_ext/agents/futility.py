@@ -1,0 +1,66 @@
+"""Learns which actions do nothing, from the cell ahead and the carried object, and mostly rules them out."""
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor, nn
+
+from torchbeast_ext.agents.base import Tensors
+from torchbeast_ext.envs import codes
+from torchbeast_ext.rollout import Rollout
+
+PATIENCE = 16  # an action is always offered if it has worked at least once in this many tries
+RULED_OUT = -20.0  # added to the logit
+NUM_SITUATIONS = codes.NUM_OBJECTS * codes.NUM_STATES * codes.NUM_OBJECTS * 2
+
+
+@njit(cache=True)
+def situations(near: np.ndarray) -> np.ndarray:
+    """[N, 2, 3] -> [N]: what is ahead and its state, what is carried, and whether their colours match."""
+    numbers = np.empty(len(near), np.int64)
+    for n in range(len(near)):
+        ahead, carried = near[n, 0, 0] * codes.NUM_STATES + near[n, 0, 2], near[n, 1, 0]
+        match = carried != codes.EMPTY and near[n, 0, 1] == near[n, 1, 1]
+        numbers[n] = (ahead * codes.NUM_OBJECTS + carried) * 2 + match
+    return numbers
+
+
+class FutilityMask(nn.Module):
+    """Wraps a policy. An action is on offer with probability min(1, PATIENCE · (effects + 1) / (tries + 1)).
+
+    The draw is an input, `ruled_out`, so that learners see the distribution that the action came from.
+    """
+
+    odds: Tensor
+    counts: Tensor
+
+    def __init__(self, network: nn.Module, num_actions: int) -> None:
+        super().__init__()
+        self.network, self.num_actions = network, num_actions
+        self.register_buffer("counts", torch.zeros(NUM_SITUATIONS * num_actions, 2, dtype=torch.int64))
+        self.register_buffer("odds", torch.ones(NUM_SITUATIONS, num_actions))
+        if hasattr(network, "reads"):
+            self.reads = (*network.reads, "ruled_out")  # type: ignore[misc]
+
+    def initial_state(self, batch_size: int) -> tuple[Tensor, ...]:
+        return self.network.initial_state(batch_size)  # type: ignore[operator]
+
+    def forward(self, inputs: Tensors, core_state: tuple[Tensor, ...] = ()) -> tuple[Tensors, tuple[Tensor, ...]]:
+        outputs, core_state = self.network(inputs, core_state)
+        logits = torch.add(outputs["policy_logits"], inputs["ruled_out"], alpha=RULED_OUT)
+        return outputs | {"policy_logits": logits}, core_state
+
+    def draw(self, frames: Tensor, generator: torch.Generator | None) -> Tensor:
+        """`ruled_out` [1, B, A] for frames [1, B, V, V, 3]."""
+        odds = self.odds.numpy()[situations(codes.ahead_and_carried(frames.numpy()[0]))][None]
+        return torch.from_numpy(odds < (0.5 if generator is None else torch.rand(odds.shape, generator=generator).numpy()))
+
+    def update(self, rollout: Rollout) -> None:
+        """An action has an effect if it changes the view, is rewarded or ends the episode."""
+        near = codes.ahead_and_carried(rollout.inputs["frame"][:-1]).flatten(0, 1)
+        tried = torch.from_numpy(situations(near.numpy())) * self.num_actions + rollout.action.flatten()
+        changed = rollout.inputs["frame_key"][:-1] != rollout.successor["frame_key"]
+        worked = (changed | rollout.terminated | (rollout.reward != 0)).flatten().long()
+        self.counts.index_add_(0, tried, torch.stack([torch.ones_like(worked), worked], dim=1))
+        tries, effects = self.counts.unbind(1)
+        self.odds.copy_((PATIENCE * (effects + 1) / (tries + 1)).view_as(self.odds))

@@ -1,0 +1,58 @@
+"""Scout: PPO on first visits and first effects, with notes, a futility mask, a fade and self-imitation."""
+
+from typing import Any, ClassVar
+
+import torch
+
+from torchbeast_ext.agents.base import Tensors
+from torchbeast_ext.agents.flat import FlatActor, FlatAgent
+from torchbeast_ext.agents.futility import FutilityMask
+from torchbeast_ext.agents.networks import make_policy
+from torchbeast_ext.agents.notes import MARKS_SHAPE, blank_notes, take_notes
+from torchbeast_ext.bonuses.firsts import Firsts, FirstsSettings
+from torchbeast_ext.envs import codes
+from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.rollout import Rollout
+
+
+class ScoutSettings(FirstsSettings):
+    tuned: ClassVar[dict[str, Any]] = {"intrinsic_reward_coef": 1.0, "fade": True, "imitation_cost": 0.5}
+
+    notes: bool = True
+    """Keep a map of the episode by dead reckoning. It applies to MiniGrid's view."""
+    futility_mask: bool = True
+    """Learn which actions do nothing, and mostly rule them out. It applies to MiniGrid's view."""
+
+    def for_task(self, task: Task) -> dict[str, object]:
+        is_view = task.kind == "view"
+        notes = self.notes and is_view and task.num_actions > codes.FORWARD
+        own = {"notes": notes, "futility_mask": self.futility_mask and is_view}
+        return super().for_task(task) | own | ({"policy": "mirror"} if notes and self.policy is None else {})
+
+
+class ScoutActor(FlatActor):
+    def __init__(self, task: Task, settings: ScoutSettings) -> None:
+        network = make_policy(task, settings, marks_shape=MARKS_SHAPE if settings.notes else None)
+        super().__init__(FutilityMask(network, task.num_actions) if settings.futility_mask else network)
+        self.takes_notes = settings.notes
+
+    def initial_state(self, batch_size: int) -> Tensors:
+        return super().initial_state(batch_size) | (blank_notes(batch_size) if self.takes_notes else {})
+
+    def observe(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
+        made = take_notes(inputs, state) if self.takes_notes else {}
+        if isinstance(self.policy, FutilityMask):
+            made["ruled_out"] = self.policy.draw(inputs["frame"], generator)
+        return made
+
+
+class Scout(FlatAgent):
+    Settings = ScoutSettings
+
+    def __init__(self, task: Task, settings: ScoutSettings) -> None:
+        super().__init__(task, settings, Firsts(task, settings), ScoutActor(task, settings))
+
+    def learn(self, rollout: Rollout, frames: int) -> dict[str, float]:
+        if isinstance(self.actor.policy, FutilityMask):
+            self.actor.policy.update(rollout)
+        return super().learn(rollout, frames)

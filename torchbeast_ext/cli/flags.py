@@ -1,0 +1,90 @@
+"""The flags of `train` and the launchers, made from the method's settings."""
+
+import argparse
+from collections.abc import Callable, Mapping, Sequence
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from torchbeast_ext import resolve
+from torchbeast_ext.cli.shell import Parser, log, with_underscores
+from torchbeast_ext.settings import Settings
+
+# Upstream's flags that change nothing here, or nothing for a method that lacks them, and why.
+IDLE_FLAGS = {
+    **dict.fromkeys(["num_buffers", "num_learner_threads", "num_threads"], "one loop makes and uses each rollout"),
+    **dict.fromkeys(["run_id", "checkpoint_num_frames", "queue_timeout"], "RIDE does not read it either"),
+    **dict.fromkeys(
+        ["intrinsic_reward_coef", "forward_loss_coef", "inverse_loss_coef", "rnd_loss_coef"], "the method has no such term"
+    ),
+}
+IDLE_SWITCHES = {"disable_cuda": "training runs on the CPU", "no_reward": "the method has no bonus"}
+
+
+def read_flags(parser: Parser, argv: Sequence[str], defaults_for: Callable[[dict[str, Any]], Mapping[str, Any]]) -> Any:
+    """The values that `argv` gives. `defaults_for` maps the flags that choose the method to a launcher's defaults."""
+    choice = _method_choice(argv)
+    choice = {**defaults_for(choice), **choice}
+    helping = bool({"-h", "--help"} & set(argv))
+    quick = helping and not (choice.get("model") or choice.get("preset"))  # help without importing torch
+    cls = Settings if quick else resolve.settings_class(choice)
+    shown = {} if quick else resolve.defaults(choice) | choice | {"model": resolve.method_name(choice)}
+    for name, field in cls.model_fields.items():
+        aliases = [f"--{alias}" for alias, target in resolve.ALIASES.items() if target == name]
+        note = "" if shown.get(name) in (None, []) else f" [{shown[name]}]"
+        text = ((field.description or "") + note).replace("%", "%%")
+        parser.add_argument(f"--{name}", *aliases, dest=name, help=text, **_kind_of_flag(field.annotation))
+    idle = {name: why for name, why in (IDLE_FLAGS | IDLE_SWITCHES).items() if name not in cls.model_fields}
+    for name in idle:
+        parser.add_argument(f"--{name}", help=argparse.SUPPRESS, action="store_true" if name in IDLE_SWITCHES else None)
+    parser.add_argument("--fix_seed", action="store_true", help="RIDE's way to say --num_levels 1.")
+
+    given = parser.read(argv)
+    if given.pop("fix_seed", False):
+        given = {"num_levels": 1, "env_seed": 1} | given
+    elif "env_seed" in given and "num_levels" not in given:
+        idle["env_seed"] = "it needs --fix_seed or --num_levels"
+    for name in [name for name in given if name in idle]:
+        log.info("--%s has no effect: %s.", name, idle[name])
+        del given[name]
+    return given
+
+
+def _method_choice(argv: Sequence[str]) -> dict[str, Any]:
+    """The flags that decide which other flags exist, and what their defaults are."""
+    parser = Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    for name in ("model", "preset", "learner", "savedir", "xpid"):
+        parser.add_argument(f"--{name}")
+    parser.add_argument("--resume", action="store_true")
+    choice = vars(parser.parse_known_args([with_underscores(word) for word in argv])[0])
+    if choice.get("resume") and "model" not in choice and (model := _saved_model(choice)):
+        choice["model"] = model
+    return {name: choice[name] for name in ("model", "preset", "learner") if name in choice}
+
+
+def _saved_model(choice: Mapping[str, Any]) -> str | None:
+    from torchbeast_ext.runtime.run_folder import saved_settings
+
+    saved = saved_settings(choice)
+    return saved["model"] if saved else None
+
+
+def _kind_of_flag(annotation: Any) -> dict[str, Any]:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return {"metavar": "|".join(map(str, arguments))}
+    if origin is list:
+        return {"action": "append", "metavar": "NAME"}
+    if origin is Annotated or NoneType in arguments:
+        return _kind_of_flag(arguments[0])
+    if annotation is bool:
+        return {"nargs": "?", "const": True, "metavar": "true|false"}
+    return {int: {"type": count, "metavar": "N"}, float: {"type": float, "metavar": "X"}}.get(annotation, {})
+
+
+def count(text: str) -> int:
+    """A whole number, which may be written 3e7."""
+    if text.lstrip("-").isdigit():
+        return int(text)
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))

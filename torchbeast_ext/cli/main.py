@@ -1,0 +1,75 @@
+"""`torchbeast-ext COMMAND`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import torchbeast_ext
+from torchbeast_ext.cli.shell import Parser, command
+from torchbeast_ext.errors import unknown
+
+if TYPE_CHECKING:
+    from torchbeast_ext.runtime.evaluation import Evaluation
+
+
+def train(parser: Parser, argv: Sequence[str]) -> None:
+    """Train an agent."""
+    from torchbeast_ext.cli.flags import read_flags
+
+    parser.usage = "%(prog)s --env ID [flags]"
+    parser.epilog = "With --model NAME or --preset NAME, --help adds that method's own flags, and shows the defaults."
+    print(torchbeast_ext.train(**read_flags(parser, argv, lambda _: {})).path)
+
+
+def evaluate(parser: Parser, argv: Sequence[str]) -> None:
+    """Play a trained agent on fresh seeds."""
+    parser.add_argument("run", help="A run folder.")
+    parser.add_argument("--episodes", type=int, metavar="N", help="How many to play. [100]")
+    parser.add_argument("--seed", type=int, metavar="N", help="Seeds the levels and the actions. [0]")
+    parser.add_argument("--env", metavar="ID", help="Another task than the one it was trained on.")
+    parser.add_argument("--engine", choices=["auto", "compiled", "gymnasium"])
+    parser.add_argument("--greedy", action="store_true", help="Take the likeliest actions instead of sampling.")
+    parser.add_argument("--json", action="store_true", default=False, help="Print JSON.")
+    flags = parser.read(argv)
+    run, as_json = flags.pop("run"), flags.pop("json")
+    result = torchbeast_ext.load(run).evaluate(**flags)
+    print(json.dumps(asdict(result)) if as_json else in_words(result))
+
+
+def in_words(result: "Evaluation") -> str:
+    return (
+        f"{result.episodes} episodes: mean return {result.mean_return:.3f} (deviation {result.std_return:.3f}), "
+        f"success rate {result.success_rate:.1%}, mean length {result.mean_length:.1f}"
+    )
+
+
+def list_all(parser: Parser, argv: Sequence[str]) -> None:
+    """List the methods, presets, policies and tasks."""
+    from torchbeast_ext.envs.ids import compiled_ids
+    from torchbeast_ext.presets import PRESETS
+    from torchbeast_ext.registry import METHODS, POLICIES
+
+    parser.read(argv)
+    for title, entries in {"Methods (--model)": METHODS, "Presets (--preset)": PRESETS, "Policies (--policy)": POLICIES}.items():
+        print(title, *(f"  {name:12} {entry.summary}" for name, entry in entries.items()), "", sep="\n")
+    print("Tasks on the compiled engine (--env)", *(f"  {name}" for name in compiled_ids()), sep="\n")
+    print("Any other Gymnasium id with discrete actions works too.")
+
+
+COMMANDS: dict[str, Callable[[Parser, Sequence[str]], None]] = {"train": train, "eval": evaluate, "list": list_all}
+
+
+def main() -> None:
+    name, *argv = sys.argv[1:] or ["--help"]
+    with command():
+        if name in ("-h", "--help"):
+            print("usage: torchbeast-ext COMMAND [--help]\n")
+            print(*(f"  {name:8} {function.__doc__}" for name, function in COMMANDS.items()), sep="\n")
+        elif name in COMMANDS:
+            parser = Parser(f"torchbeast-ext {name}", None, COMMANDS[name].__doc__, argument_default=argparse.SUPPRESS)
+            COMMANDS[name](parser, argv)
+        else:
+            raise unknown("command", name, COMMANDS)
