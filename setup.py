@@ -30,7 +30,7 @@ setup(
     ],
     extras_require={
         "atari": ["ale-py>=0.11", "opencv-python-headless>=4.10"],
-        "dev": ["build>=1.2", "hypothesis>=6.100", "mypy>=1.11", "pytest>=8", "ruff>=0.6"],
+        "dev": ["build>=1.2", "hypothesis>=6.100", "mypy>=1.11", "psutil>=5.9", "pytest>=8", "ruff>=0.6"],
     },
     entry_points={"console_scripts": ["torchbeast-ext = torchbeast_ext.cli.main:main"]},
 )

@@ -51,14 +51,16 @@ def _cell_features(cells: np.ndarray, action: np.ndarray) -> np.ndarray:
 
 
 class MirrorPolicy(Policy):
-    """Reads `inputs["marks"]` and its mirror image with the same weights, so what it learns on the left holds on the right.
+    """Reads `inputs["marks"]` and its mirror image with the same weights, so what holds left also holds right.
 
     A mark is one of `marks_shape` = (columns, kinds of mark), numbered in that order. Columns run from left to right.
     """
 
     reads = ("marks", "done")
 
-    def __init__(self, num_actions: int, hidden_size: int, lstm_layers: int, marks_shape: tuple[int, int] | None = None):
+    def __init__(
+        self, num_actions: int, hidden_size: int, lstm_layers: int, marks_shape: tuple[int, int] | None = None
+    ):
         if marks_shape is None:
             raise UsageError("the policy 'mirror' reads the notes that only scout takes")
         super().__init__(2 * hidden_size, num_actions, lstm_layers)

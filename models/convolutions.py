@@ -41,7 +41,7 @@ class GridConvolutions(nn.Sequential):
         layers = []
         for conv, (places, taps, size) in zip(self._convolutions, _unrolled(shape, self._channels), strict=True):
             weight = torch.zeros(size).put_(places, conv.weight.take(taps))
-            layers.append((weight, conv.bias.repeat_interleave(size[0] // conv.out_channels)))
+            layers.append((weight, conv.get_parameter("bias").repeat_interleave(size[0] // conv.out_channels)))
         return layers
 
 

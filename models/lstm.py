@@ -49,7 +49,7 @@ class EpisodicLSTM(nn.LSTM):
 class _Tape(NamedTuple):
     """One layer's pass over a rollout."""
 
-    index: np.ndarray  # [T, B] the row of the input product for each step
+    rows: np.ndarray  # [T, B] the row of the input product for each step
     keep: np.ndarray  # [T, B] 0 where the state is zeroed, else 1
     gates: np.ndarray  # [T, B, 4H] input, forget, candidate and output, after their activations
     hs: np.ndarray  # [T + 1, B, H]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from torchbeast_ext.models.distinct import SMALLEST_BATCH, distinct
 from torchbeast_ext.models.convolutions import GridConvolutions, PixelConvolutions
+from torchbeast_ext.models.distinct import SMALLEST_BATCH, distinct
 from torchbeast_ext.models.layers import Linear, dense
 from torchbeast_ext.models.lstm import CoreState, EpisodicLSTM
 

@@ -2,7 +2,13 @@ import pytest
 
 import torchbeast_ext
 
-SMALL = {"env": "MiniGrid-MultiRoom-N2-S4-v0", "num_envs": 8, "unroll_length": 16, "hidden_size": 16, "total_steps": 640}
+SMALL = {
+    "env": "MiniGrid-MultiRoom-N2-S4-v0",
+    "num_envs": 8,
+    "unroll_length": 16,
+    "hidden_size": 16,
+    "total_steps": 640,
+}
 
 
 @pytest.fixture

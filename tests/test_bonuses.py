@@ -81,7 +81,9 @@ def test_only_the_intended_losses_train_each_network():
     for name, loss in losses.items():
         agent.zero_grad()
         loss.sum().backward(retain_graph=True)
-        trained[name] = {".".join(n.split(".")[:2]) for n, p in agent.named_parameters() if p.grad is not None and p.grad.any()}
+        trained[name] = {
+            ".".join(n.split(".")[:2]) for n, p in agent.named_parameters() if p.grad is not None and p.grad.any()
+        }
     assert trained == {
         "forward_dynamics_loss": {"bonus.embedding", "bonus.forward_model"},
         "inverse_dynamics_loss": {"bonus.embedding", "bonus.inverse_model"},
@@ -101,7 +103,11 @@ def test_no_reward_leaves_the_bonus_alone():
 
 
 def test_the_counted_key_is_a_recorded_choice(train):
-    runs = [train(preset="thesis"), train(preset="thesis", count_key="observation"), train(model="ride", env="CartPole-v1")]
+    runs = [
+        train(preset="thesis"),
+        train(preset="thesis", count_key="observation"),
+        train(model="ride", env="CartPole-v1"),
+    ]
     assert [meta(run)["args"]["count_key"] for run in runs] == ["grid", "observation", "observation"]
     assert log_rows(runs[0]) != log_rows(runs[1])
 

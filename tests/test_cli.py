@@ -104,8 +104,16 @@ def test_rides_command_line(tmp_path):
     err = monobeast(f"{line} --num_buffers 80 --num_actors 40 --num_buffers 80 --fix_seed", tmp_path)[1]
     assert err.count("--num_buffers has no effect") == err.count("--num_actors has no effect") == 1
     expected = {
-        **{"model": "ride", "learner": "vtrace", "hidden_size": 1024, "lstm_layers": 2, "batch_size": 32},
-        **{"entropy_cost": 0.001, "lr_horizon": 160, "loss_reduction": "sum_time", "num_levels": 1, "env_seed": 1},
+        "model": "ride",
+        "learner": "vtrace",
+        "hidden_size": 1024,
+        "lstm_layers": 2,
+        "batch_size": 32,
+        "entropy_cost": 0.001,
+        "lr_horizon": 160,
+        "loss_reduction": "sum_time",
+        "num_levels": 1,
+        "env_seed": 1,
     }
     assert meta(tmp_path / "latest")["args"].items() >= expected.items()
 
@@ -113,14 +121,24 @@ def test_rides_command_line(tmp_path):
 def test_monobeasts_command_line_and_test_mode(tmp_path):
     monobeast(f"--env {ENV} --total_steps 1280 --use_lstm --disable_cuda --num_threads 2", tmp_path)
     expected = {
-        **{"model": "impala", "learner": "vtrace", "optimizer": "rmsprop", "learning_rate": 0.00048, "epsilon": 0.01},
-        **{"batch_size": 8, "unroll_length": 80, "lr_horizon": 1280, "loss_reduction": "sum", "use_lstm": True},
+        "model": "impala",
+        "learner": "vtrace",
+        "optimizer": "rmsprop",
+        "learning_rate": 0.00048,
+        "epsilon": 0.01,
+        "batch_size": 8,
+        "unroll_length": 80,
+        "lr_horizon": 1280,
+        "loss_reduction": "sum",
+        "use_lstm": True,
     }
     assert meta(tmp_path / "latest")["args"].items() >= expected.items()
     assert monobeast("--mode test", tmp_path)[0].startswith("10 episodes")
 
 
 def test_monobeast_plays_pong_by_default(tmp_path):
-    monobeast("--num_actors 45 --total_steps 40 --epsilon 0.01 --batch_size 2 --unroll_length 10 --num_buffers 60", tmp_path)
+    monobeast(
+        "--num_actors 45 --total_steps 40 --epsilon 0.01 --batch_size 2 --unroll_length 10 --num_buffers 60", tmp_path
+    )
     assert meta(tmp_path / "latest")["args"].items() >= {"env": "PongNoFrameskip-v4", "policy": "pixels"}.items()
     assert len(log_rows(tmp_path / "latest")) == 2

@@ -14,7 +14,14 @@ from torchbeast_ext.resolve import resolve
 from torchbeast_ext.runtime import build
 from torchbeast_ext.runtime.trainer import Trainer
 
-SUITED = {"Discrete": "vector", "Vector": "vector", "Dict": "vector", "Grid": "grid", "Planes": "grid", "Pixels": "pixels"}
+SUITED = {
+    "Discrete": "vector",
+    "Vector": "vector",
+    "Dict": "vector",
+    "Grid": "grid",
+    "Planes": "grid",
+    "Pixels": "pixels",
+}
 
 
 @pytest.mark.parametrize("space", toys.SPACES)
@@ -37,7 +44,9 @@ def test_each_kind_of_observation_trains(train, space, model):
     ],
 )
 def test_minigrids_wrappers(train, wrappers, kind, shape):
-    run = train(env="MiniGrid-Empty-5x5-v0", wrapper=[f"minigrid.wrappers:{name}" for name in wrappers], total_steps=128)
+    run = train(
+        env="MiniGrid-Empty-5x5-v0", wrapper=[f"minigrid.wrappers:{name}" for name in wrappers], total_steps=128
+    )
     task = torchbeast_ext.load(run).task
     assert (task.kind, task.observation_shape, meta(run)["args"]["engine"]) == (kind, shape, "gymnasium")
 
@@ -59,7 +68,8 @@ def test_the_engine_and_the_workers_do_not_change_the_run(train, model):
 
 @pytest.mark.parametrize("bootstrap", [None, False])
 def test_a_timeout_bootstraps_from_the_last_observation(bootstrap):
-    given = {"env": "toys:Clock-v0", "model": "impala", "num_envs": 1, "unroll_length": 4, "bootstrap_timeouts": bootstrap}
+    given = {"env": "toys:Clock-v0", "model": "impala", "num_envs": 1, "unroll_length": 4}
+    given |= {"bootstrap_timeouts": bootstrap, "reward_clipping": "none"}
     factory, settings = build.make_factory(resolve(given))
     agent = build.make_agent(factory.task, settings)
     collector = Trainer(agent, factory.batch(1), settings, None).collector

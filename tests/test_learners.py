@@ -44,7 +44,9 @@ def test_the_clip_by_hand():
 def test_loss_terms_by_hand(reduction, steps):
     learner = VTrace(nn.Linear(1, 1), resolve({"env": "", "preset": "ride-paper", "loss_reduction": reduction}))
     ones, uniform = torch.ones(100, 4), torch.zeros(100, 4, 7).log_softmax(-1)
-    losses = {name: loss.item() / steps for name, loss in learner.actor_critic_losses(3 * ones, 2 * ones, uniform).items()}
+    losses = {
+        name: loss.item() / steps for name, loss in learner.actor_critic_losses(3 * ones, 2 * ones, uniform).items()
+    }
     assert losses == pytest.approx({"pg_loss": -3, "baseline_loss": 1, "entropy_loss": -0.0005 * math.log(7)}, rel=1e-5)
 
 

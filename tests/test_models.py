@@ -54,7 +54,10 @@ def test_lstm(steps, batch, width, layers, repeated):
 def test_lstm_saturates_and_passes_nan_on():
     lstm, done = EpisodicLSTM(1, 8, 1), torch.zeros(1, 3, dtype=torch.bool)
     x = torch.tensor([[1e6], [-1e6], [torch.nan]])
-    fast, slow = lstm.unroll(x, None, done, lstm.initial_state(3)), stepped_lstm(lstm, x[None], done, lstm.initial_state(3))
+    fast, slow = (
+        lstm.unroll(x, None, done, lstm.initial_state(3)),
+        stepped_lstm(lstm, x[None], done, lstm.initial_state(3)),
+    )
     torch.testing.assert_close(fast, slow, equal_nan=True)
 
 
@@ -107,7 +110,9 @@ def test_the_grid_policy_is_rides_network(lstm_layers):
     torch.manual_seed(0)
     envs = EnvFactory("MiniGrid-KeyCorridorS3R1-v0").batch(32)
     envs.reset(0)
-    frames = torch.tensor(np.array([envs.step(torch.randint(7, (32,)).numpy()).observation["frame"] for _ in range(12)]))
+    frames = torch.tensor(
+        np.array([envs.step(torch.randint(7, (32,)).numpy()).observation["frame"] for _ in range(12)])
+    )
     net, done = GridPolicy((7, 7, 3), 7, 128, lstm_layers), torch.rand(12, 32) < 0.1
     outputs, _ = net({"frame": frames, "done": done}, net.initial_state(32))
 
@@ -122,7 +127,12 @@ def test_the_grid_policy_is_rides_network(lstm_layers):
 
 
 def test_the_networks_have_the_published_sizes():
-    networks = [GridPolicy((7, 7, 3), 7, 1024, 2), Embedding((7, 7, 3), "view"), ForwardModel(128, 7), InverseModel(128, 7)]
+    networks = [
+        GridPolicy((7, 7, 3), 7, 1024, 2),
+        Embedding((7, 7, 3), "view"),
+        ForwardModel(128, 7),
+        InverseModel(128, 7),
+    ]
     sizes = [sum(parameter.numel() for parameter in network.parameters()) for network in networks]
     assert sizes == [17_904_584, 47_136, 67_712, 67_591]
 

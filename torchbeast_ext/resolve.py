@@ -49,7 +49,7 @@ def defaults(given: Mapping[str, Any]) -> dict[str, Any]:
 def resolve(given: Mapping[str, Any]) -> Settings:
     """The settings of a new run."""
     given = normalise(given)
-    values = defaults(given) | given | {"model": method_name(given)}
+    values: dict[str, Any] = defaults(given) | given | {"model": method_name(given)}
     # A default gives way where it would clash with what was asked for. `_number` leaves bad values to the check.
     if "num_envs" not in given and (_number(values["batch_size"]) > values["num_envs"] or given.get("preset")):
         values["num_envs"] = values["batch_size"]

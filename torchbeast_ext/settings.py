@@ -2,8 +2,17 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from pydantic import field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from torchbeast_ext.envs.batch import Task
 
@@ -93,9 +102,9 @@ class Settings(BaseModel):
     """The discount γ."""
     bootstrap_timeouts: bool | None = None
     """Add the value of the last observation at a time-out. The default is on, except in MiniGrid."""
-    reward_clipping: Literal["abs_one", "none"] = "none"
-    """abs_one: clip the sum of reward and bonus to [−1, 1]."""
-    entropy_cost: NonNegativeFloat = 0.01
+    reward_clipping: Literal["abs_one", "scale", "none"] = "scale"
+    """For the sum of reward and bonus. abs_one: clip it to [−1, 1]. scale: shrink it where returns are above 1."""
+    entropy_cost: NonNegativeFloat = 0.015
     """The weight of the entropy term."""
     baseline_cost: NonNegativeFloat = 0.5
     """The weight of the value term, ½·error²."""

@@ -46,7 +46,9 @@ def _recipe(env: Any) -> tuple[int, ...] | None:
         return levels.CROSSING, env.num_crossings, env.obstacle_type is Lava
     if cls in (envs.EmptyEnv, envs.DynamicObstaclesEnv):
         start = (*(env.agent_start_pos or (-1, -1)), env.agent_start_dir)
-        return (levels.EMPTY, *start, 0) if cls is envs.EmptyEnv else (levels.DYNAMIC_OBSTACLES, *start, env.n_obstacles)
+        return (
+            (levels.EMPTY, *start, 0) if cls is envs.EmptyEnv else (levels.DYNAMIC_OBSTACLES, *start, env.n_obstacles)
+        )
     if cls is envs.FourRoomsEnv and env._agent_default_pos is None and env._goal_default_pos is None:
         return (levels.FOUR_ROOMS,)
     return {

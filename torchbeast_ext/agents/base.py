@@ -6,9 +6,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from torchbeast_ext.envs.batch import Extra, Task
+from torchbeast_ext import settings as shared
+from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.settings import Settings
 from torchbeast_ext.stateful import Stateful
 
 Tensors = dict[str, Tensor]
@@ -21,7 +21,7 @@ class Actor(nn.Module):
     """
 
     policy: nn.Module  # the network that picks actions; `model_state_dict` in a checkpoint
-    extras: Collection[Extra] = ()  # what it needs of the environment beside `frame`
+    extras: Collection[str] = ()  # what it needs of the environment beside `frame`
 
     def initial_state(self, batch_size: int) -> Tensors:
         raise NotImplementedError
@@ -42,11 +42,11 @@ class Actor(nn.Module):
 class Agent(Stateful):
     """`assess` runs beside acting and `learn` may overlap with both, so those two must share nothing that changes."""
 
-    Settings: ClassVar[type[Settings]] = Settings
+    Settings: ClassVar[type[shared.Settings]] = shared.Settings
     actor: Actor
-    extras: Collection[Extra] = ()  # what `assess` and `learn` need of the environment beside `frame`
+    extras: Collection[str] = ()  # what `assess` and `learn` need of the environment beside `frame`
 
-    def __init__(self, task: Task, settings: Settings) -> None:
+    def __init__(self, task: Task, settings: shared.Settings) -> None:
         super().__init__()
 
     def assess(self, rollout: Rollout) -> None:

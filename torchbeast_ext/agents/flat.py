@@ -14,6 +14,7 @@ from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.learners import LEARNERS, Trajectories
 from torchbeast_ext.learners.imitation import SelfImitation
 from torchbeast_ext.learners.optimizer import Optimizer, reduce
+from torchbeast_ext.learners.scaling import RewardLimit
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.settings import Settings
 
@@ -50,13 +51,12 @@ class FlatAgent(Agent):
         self.settings, self.bonus = settings, bonus
         self.actor = actor or FlatActor(make_policy(task, settings))
         self.learner = LEARNERS[settings.learner](self.actor.policy, settings)
-        self.fade, self.bonus_optimizer = Fade(), None
+        self.fade, self.limit, self.bonus_optimizer = Fade(), RewardLimit(settings), None
         self.imitation = SelfImitation(self.actor.policy, settings) if settings.imitation_cost else None
         self.extras = {*(bonus.extras if bonus else ()), *(["frame_key"] if self.imitation else ())}
-        if bonus is not None:
-            if any(parameter.requires_grad for parameter in bonus.parameters()):
-                loose = nn.ParameterList(bonus.parameters(recurse=False))
-                self.bonus_optimizer = Optimizer([*bonus.children(), loose], settings)
+        if bonus is not None and any(parameter.requires_grad for parameter in bonus.parameters()):
+            loose = nn.ParameterList(bonus.parameters(recurse=False))
+            self.bonus_optimizer = Optimizer([*bonus.children(), loose], settings)
 
     def assess(self, rollout: Rollout) -> None:
         reward, settings = rollout.reward, self.settings
@@ -70,7 +70,7 @@ class FlatAgent(Agent):
             if self.bonus_optimizer and losses:
                 losses = {name: reduce(loss, settings.loss_reduction) for name, loss in losses.items()}
                 rollout.stats.update(self.bonus_optimizer.step(losses))
-        rollout.streams["reward"] = reward.clamp(-1, 1) if settings.reward_clipping == "abs_one" else reward
+        rollout.streams["reward"] = self.limit(reward, rollout.inputs["done"][:-1])
 
     def learn(self, rollout: Rollout, frames: int) -> dict[str, float]:
         batch = self.trajectories(rollout)

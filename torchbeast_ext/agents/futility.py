@@ -53,7 +53,9 @@ class FutilityMask(nn.Module):
     def draw(self, frames: Tensor, generator: torch.Generator | None) -> Tensor:
         """`ruled_out` [1, B, A] for frames [1, B, V, V, 3]."""
         odds = self.odds.numpy()[situations(codes.ahead_and_carried(frames.numpy()[0]))][None]
-        return torch.from_numpy(odds < (0.5 if generator is None else torch.rand(odds.shape, generator=generator).numpy()))
+        return torch.from_numpy(
+            odds < (0.5 if generator is None else torch.rand(odds.shape, generator=generator).numpy())
+        )
 
     def update(self, rollout: Rollout) -> None:
         """An action has an effect if it changes the view, is rewarded or ends the episode."""

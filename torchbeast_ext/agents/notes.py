@@ -53,7 +53,9 @@ def take_notes(inputs: Tensors, state: Tensors) -> Tensors:
     """
     row = (inputs[name].numpy()[0] for name in ("frame", "done", "last_action"))
     made = _take_notes(*row, *(state[name].numpy() for name in ("self", "map", "things")))
-    return {name: torch.from_numpy(array[None]) for name, array in zip(("marks", "place", "state_key"), made, strict=True)}
+    return {
+        name: torch.from_numpy(array[None]) for name, array in zip(("marks", "place", "state_key"), made, strict=True)
+    }
 
 
 @njit(cache=True)

@@ -6,7 +6,7 @@ from typing import ClassVar
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from torchbeast_ext.envs.batch import Extra, Task
+from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.settings import Settings
 from torchbeast_ext.stateful import Stateful
@@ -25,7 +25,7 @@ class Bonus(Stateful):
     """Owns its counts and networks. Each child module is one network, whose gradient is clipped on its own."""
 
     Settings: ClassVar[type[BonusSettings]] = BonusSettings
-    extras: Collection[Extra] = ()  # what it needs of the environment beside `frame`
+    extras: Collection[str] = ()  # what it needs of the environment beside `frame`: see `envs.batch.Extra`
 
     def __init__(self, task: Task, settings: BonusSettings) -> None:
         super().__init__()

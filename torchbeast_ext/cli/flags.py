@@ -14,7 +14,8 @@ IDLE_FLAGS = {
     **dict.fromkeys(["num_buffers", "num_learner_threads", "num_threads"], "one loop makes and uses each rollout"),
     **dict.fromkeys(["run_id", "checkpoint_num_frames", "queue_timeout"], "RIDE does not read it either"),
     **dict.fromkeys(
-        ["intrinsic_reward_coef", "forward_loss_coef", "inverse_loss_coef", "rnd_loss_coef"], "the method has no such term"
+        ["intrinsic_reward_coef", "forward_loss_coef", "inverse_loss_coef", "rnd_loss_coef"],
+        "the method has no such term",
     ),
 }
 IDLE_SWITCHES = {"disable_cuda": "training runs on the CPU", "no_reward": "the method has no bonus"}
@@ -35,7 +36,9 @@ def read_flags(parser: Parser, argv: Sequence[str], defaults_for: Callable[[dict
         parser.add_argument(f"--{name}", *aliases, dest=name, help=text, **_kind_of_flag(field.annotation))
     idle = {name: why for name, why in (IDLE_FLAGS | IDLE_SWITCHES).items() if name not in cls.model_fields}
     for name in idle:
-        parser.add_argument(f"--{name}", help=argparse.SUPPRESS, action="store_true" if name in IDLE_SWITCHES else None)
+        parser.add_argument(
+            f"--{name}", help=argparse.SUPPRESS, action="store_true" if name in IDLE_SWITCHES else "store"
+        )
     parser.add_argument("--fix_seed", action="store_true", help="RIDE's way to say --num_levels 1.")
 
     given = parser.read(argv)

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torchbeast_ext
 from torchbeast_ext.cli.shell import Parser, command
@@ -53,7 +53,12 @@ def list_all(parser: Parser, argv: Sequence[str]) -> None:
     from torchbeast_ext.registry import METHODS, POLICIES
 
     parser.read(argv)
-    for title, entries in {"Methods (--model)": METHODS, "Presets (--preset)": PRESETS, "Policies (--policy)": POLICIES}.items():
+    lists: dict[str, Any] = {
+        "Methods (--model)": METHODS,
+        "Presets (--preset)": PRESETS,
+        "Policies (--policy)": POLICIES,
+    }
+    for title, entries in lists.items():
         print(title, *(f"  {name:12} {entry.summary}" for name, entry in entries.items()), "", sep="\n")
     print("Tasks on the compiled engine (--env)", *(f"  {name}" for name in compiled_ids()), sep="\n")
     print("Any other Gymnasium id with discrete actions works too.")

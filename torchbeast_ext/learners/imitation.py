@@ -56,10 +56,10 @@ class SelfImitation(Stateful):
         for name, tensor in rows.items():
             self.history[name].index_copy_(0, torch.arange(self.steps_seen, self.steps_seen + steps) % ring, tensor)
 
-        paths, keys, won = [], self.history["key"].numpy(), rollout.won
+        paths, past_keys, won = [], self.history["key"].numpy(), rollout.won
         for (t, copy), length in zip(won.nonzero().tolist(), rollout.episode_step[won].tolist(), strict=True):
             times = (self.steps_seen + t + np.arange(1 - min(length, ring - steps + 1), 1)) % ring
-            paths.append(times[without_loops(keys[times, copy])] * keys.shape[1] + copy)
+            paths.append(times[without_loops(past_keys[times, copy])] * won.shape[1] + copy)
         self.steps_seen += steps
         if paths:
             self._keep(torch.from_numpy(np.concatenate(paths)))
@@ -83,7 +83,9 @@ class SelfImitation(Stateful):
         fitting = MAX_BYTES // sum(tensor[0, 0].nbytes for tensor in rows.values())
         ring = steps + min(HISTORY, fitting // width)
         self.history = {name: tensor.new_zeros(ring, *tensor.shape[1:]) for name, tensor in rows.items()}
-        self.store = {name: tensor.new_zeros(min(CAPACITY, fitting), *tensor.shape[2:]) for name, tensor in rows.items()}
+        self.store = {
+            name: tensor.new_zeros(min(CAPACITY, fitting), *tensor.shape[2:]) for name, tensor in rows.items()
+        }
 
     def _keep(self, steps: Tensor) -> None:
         capacity = len(self.store["key"])

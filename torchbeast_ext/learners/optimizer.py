@@ -32,13 +32,17 @@ class Optimizer(Stateful):
         self.inner = (
             torch.optim.Adam(parameters, rate, eps=epsilon, fused=True)
             if settings.optimizer == "adam"
-            else torch.optim.RMSprop(parameters, rate, settings.alpha, epsilon, momentum=settings.momentum, foreach=True)
+            else torch.optim.RMSprop(
+                parameters, rate, settings.alpha, epsilon, momentum=settings.momentum, foreach=True
+            )
         )
 
     def schedule(self, frames: int) -> None:
         """Set the learning rate for an update that follows `frames` frames."""
         horizon = self.settings.lr_horizon
-        self.inner.param_groups[0]["lr"] = self.settings.learning_rate * (max(1 - frames / horizon, 0) if horizon else 1)
+        self.inner.param_groups[0]["lr"] = self.settings.learning_rate * (
+            max(1 - frames / horizon, 0) if horizon else 1
+        )
 
     def step(self, losses: dict[str, Tensor]) -> dict[str, float]:
         """Descend the sum of `losses`. Returns their values."""

@@ -34,7 +34,9 @@ def make_agent(task: Task, settings: Settings) -> Agent:
     method = METHODS.load(settings.model)
     with torch.random.fork_rng([]), torch_threads(1):
         torch.manual_seed(settings.seed)
-        return FlatAgent(task, settings, method(task, settings)) if issubclass(method, Bonus) else method(task, settings)
+        return (
+            FlatAgent(task, settings, method(task, settings)) if issubclass(method, Bonus) else method(task, settings)
+        )
 
 
 class CompileNotice(event.Listener):

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from torchbeast_ext.envs.batch import EnvBatch
+from torchbeast_ext.models.layers import fixed_weights
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.runtime import seeds
-from torchbeast_ext.models.layers import fixed_weights
 from torchbeast_ext.runtime.player import Player
 from torchbeast_ext.settings import Settings
 

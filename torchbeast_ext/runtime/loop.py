@@ -51,7 +51,9 @@ def train(given: Mapping[str, Any], launcher_defaults: Mapping[str, Any] | None 
         signals = stack.enter_context(DeferredSignals())
 
         workers = settings.num_actors if factory.engine == "gymnasium" else 0
-        first_level = first_level_seed(settings.seed, "fixed levels") if settings.env_seed is None else settings.env_seed
+        first_level = (
+            first_level_seed(settings.seed, "fixed levels") if settings.env_seed is None else settings.env_seed
+        )
         levels = Levels(first_level, settings.num_levels) if settings.num_levels else None
         envs = factory.batch(settings.num_envs, {*agent.extras, *agent.actor.extras}, levels, workers)
         stack.enter_context(closing(envs))
@@ -78,7 +80,9 @@ def _settings(given: Mapping[str, Any], launcher_defaults: Mapping[str, Any]) ->
 def _introduce(settings: Settings, factory: EnvFactory, folder: RunFolder) -> None:
     log.info("Training %s on %s with the %s engine, in %s", settings.model, settings.env, factory.engine, folder.path)
     if factory.engine == "compiled" and settings.num_actors:
-        log.info("--num_actors has no effect: the compiled engine steps all %d environments at once.", settings.num_envs)
+        log.info(
+            "--num_actors has no effect: the compiled engine steps all %d environments at once.", settings.num_envs
+        )
     if factory.ignores_mission:
         log.info("The agent sees the image alone: the task's mission text is ignored.")
 
@@ -109,9 +113,9 @@ class _Run:
                 stats = losses | rollout.stats
                 total_loss = sum(value for name, value in stats.items() if name.endswith("_loss"))
                 row = {"step": trainer.frames, **self.scores.add(rollout), "total_loss": total_loss, **stats}
-                row |= self._evaluate_if_due()
+                evaluation = self._evaluate_if_due()
                 self.seconds = time.monotonic() - started
-                self.folder.log(row | {"seconds": self.seconds})
+                self.folder.log({**row, **evaluation, "seconds": self.seconds})
                 progress.update(trainer.frames, self.scores.recent_return)
                 if time.monotonic() - saved_at >= 60 * settings.save_interval:
                     self._save()

@@ -11,14 +11,15 @@ FORMAT = "{n_fmt}/{total_fmt} frames, {rate_noinv_fmt}{postfix}, {remaining} lef
 
 class Progress:
     def __init__(self, frames: int, total: int) -> None:
-        self._options = {"total": max(total, frames), "initial": frames, "unit": " frames", "unit_scale": True}
+        self._total = max(total, frames)
+        self._options = {"total": self._total, "initial": frames, "unit": " frames", "unit_scale": True}
         self._started, self._last_line = time.monotonic(), float("-inf")
         layout = "{percentage:3.0f}%|{bar}| " + FORMAT
-        self._bar = tqdm(bar_format=layout, dynamic_ncols=True, **self._options) if sys.stderr.isatty() else None
+        self._bar = tqdm(bar_format=layout, nrows=20, **self._options) if sys.stderr.isatty() else None
 
     def update(self, frames: int, recent_return: float) -> None:
         note, now = f"return {recent_return:.3f}", time.monotonic()
-        frames = min(frames, self._options["total"])  # type: ignore[type-var]
+        frames = min(frames, self._total)
         if self._bar is not None:
             self._bar.set_postfix_str(note, refresh=False)
             self._bar.update(frames - self._bar.n)

@@ -69,7 +69,9 @@ class RunFolder:
         if not any((self.path / name).exists() for name in ("meta.json", "logs.csv", "model.tar")):
             return
         if not resume:
-            raise UsageError(f"{self.path} already holds a run. Add --resume to go on with it, or choose another --xpid")
+            raise UsageError(
+                f"{self.path} already holds a run. Add --resume to go on with it, or choose another --xpid"
+            )
         with suppress(FileNotFoundError, ValueError):
             self._meta = json.loads((self.path / "meta.json").read_bytes())
         if self.checkpoint_path.exists():

@@ -6,12 +6,11 @@ import time
 from types import FrameType
 from typing import Any, Self
 
-
 ECHO_SECONDS = 1.0  # a launcher may pass on a signal that its whole process group got already
 
 
 class DeferredSignals:
-    """On leaving, a signal that came is raised: KeyboardInterrupt, or SystemExit(143). A second Ctrl-C does not wait."""
+    """A signal is raised on leaving, as KeyboardInterrupt or SystemExit(143). A second Ctrl-C does not wait."""
 
     def __init__(self) -> None:
         self.received: int | None = None

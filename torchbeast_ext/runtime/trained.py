@@ -51,8 +51,9 @@ class TrainedAgent:
         if not 0 <= seed < 2**32:
             raise UsageError(f"seed must be from 0 to {2**32 - 1}, not {seed}")
         settings, task = self.settings, self.task
-        view_size = task.observation_shape[0] if env and task.kind == "view" else settings.view_size
-        factory = EnvFactory(env or settings.env, settings.wrapper, view_size, engine, render)
+        factory = EnvFactory(env or settings.env, settings.wrapper, settings.view_size, engine, render)
+        if factory.task != task and factory.task.kind == task.kind == "view":  # give it the view that it knows
+            factory = EnvFactory(env or settings.env, settings.wrapper, task.observation_shape[0], engine, render)
         if factory.task != task:
             raise UsageError(f"the agent was trained for {task}, and this environment is {factory.task}")
         with build.announcing_compilation(), cores.torch_threads(cores.suitable_threads(self.agent.actor)):

@@ -4,7 +4,16 @@ from numba import njit
 
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.engine import world as w
-from torchbeast_ext.envs.engine.levels.room_grid import EAST, SOUTH, WEST, Rooms, add_agent, add_object, doorway, lay_out
+from torchbeast_ext.envs.engine.levels.room_grid import (
+    EAST,
+    SOUTH,
+    WEST,
+    Rooms,
+    add_agent,
+    add_object,
+    doorway,
+    lay_out,
+)
 from torchbeast_ext.envs.engine.rng import integer
 from torchbeast_ext.envs.engine.world import World
 

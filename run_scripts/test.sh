@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Lint, types and tests. Arguments are passed to pytest.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh" dev,atari
+cd "$ROOT"
+ruff check .
+ruff format --check .
+mypy
+pytest "$@"
