@@ -24,6 +24,7 @@ setup(
         "minigrid>=3.4",
         "numba>=0.61",
         "numpy>=2.0",
+        "pillow>=10.1",
         "pydantic>=2.7",
         "torch>=2.6",
         "tqdm>=4.66",

@@ -37,11 +37,11 @@ class EnvFactory:
         wrappers: Sequence[str] = (),
         view_size: int | None = None,
         engine: str = "auto",
-        renders: bool = False,
+        render_mode: str | None = None,
     ) -> None:
-        spec, self.renders = find_spec(env_id), renders
-        if renders:
-            spec, engine = replace(spec, kwargs=spec.kwargs | {"render_mode": "human"}), "gymnasium"
+        spec, self.render_mode = find_spec(env_id), render_mode
+        if render_mode:
+            spec, engine = replace(spec, kwargs=spec.kwargs | {"render_mode": render_mode}), "gymnasium"
         self._make = partial(make_env, spec, wrappers, view_size)
         try:
             with closing(self._make()) as env:
@@ -57,6 +57,10 @@ class EnvFactory:
             reason = "runs no wrappers" if wrappers else f"does not have {env_id}"
             raise UsageError(f"the compiled engine {reason}. Use --engine gymnasium")
         self.engine = "gymnasium" if self._blank is None else "compiled"
+
+    def single(self, max_steps: int) -> Adapter:
+        """One real Gymnasium environment, whatever the engine."""
+        return Adapter(self._make(max_steps=max_steps))
 
     def batch(
         self,

@@ -50,6 +50,27 @@ def _cell_features(cells: np.ndarray, action: np.ndarray) -> np.ndarray:
     return active
 
 
+class MarksPolicy(Policy):
+    """Reads `inputs["marks"]`, int16 [T, B, K]: the numbers of the active features, ended by −1."""
+
+    reads = ("marks", "done")
+
+    def __init__(
+        self, num_actions: int, hidden_size: int, lstm_layers: int, marks_shape: tuple[int, int] | None = None
+    ):
+        super().__init__(hidden_size, num_actions, lstm_layers, policy_gain=0.01)
+        self.encoder = sparse_encoder(_count(marks_shape), hidden_size)
+
+    def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
+        return self.encoder(inputs["marks"].flatten(0, 1).int().numpy()), None
+
+
+def _count(marks_shape: tuple[int, int] | None) -> int:
+    if marks_shape is None:
+        raise UsageError("this policy reads the notes that only scout and csg take")
+    return marks_shape[0] * marks_shape[1]
+
+
 class MirrorPolicy(Policy):
     """Reads `inputs["marks"]` and its mirror image with the same weights, so what holds left also holds right.
 
@@ -61,10 +82,8 @@ class MirrorPolicy(Policy):
     def __init__(
         self, num_actions: int, hidden_size: int, lstm_layers: int, marks_shape: tuple[int, int] | None = None
     ):
-        if marks_shape is None:
-            raise UsageError("the policy 'mirror' reads the notes that only scout takes")
         super().__init__(2 * hidden_size, num_actions, lstm_layers)
-        count = marks_shape[0] * marks_shape[1]
+        count = _count(marks_shape)
         self.encoder = sparse_encoder(count, hidden_size)
         del self.policy, self.baseline
         self.head = Linear(hidden_size, num_actions + 1, gain=0.01)  # the logits, then the value

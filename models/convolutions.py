@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from torchbeast_ext.models.layers import derived_weights, orthogonal, product
+from torchbeast_ext.models.layers import derived, derived_weights, orthogonal, product
 
 
 class GridConvolutions(nn.Sequential):
@@ -26,18 +26,15 @@ class GridConvolutions(nn.Sequential):
         self.width = channels[-1] * math.prod(math.ceil(side / 2 ** len(channels)) for side in shape[:2])
 
     def forward(self, input: Tensor) -> Tensor:
-        derived = derived_weights.get()
-        if derived is None or input.shape[1] * input.shape[2] > self.LARGEST_UNROLLED:
+        if derived_weights.get() is None or input.shape[1] * input.shape[2] > self.LARGEST_UNROLLED:
             return super().forward(input.transpose(1, 3)).flatten(1)
-        if self not in derived:
-            derived[self] = self._as_matrices(input.shape[1:])
         x = input.flatten(1)
-        for weight, bias in derived[self]:
+        for weight, bias in derived(self, lambda: self._as_matrices(input.shape[1:])):
             x = F.elu_(product(x, weight, bias))
         return x
 
     def _as_matrices(self, shape: torch.Size) -> list[tuple[Tensor, Tensor]]:
-        """Each convolution as one dense layer. On a small grid and batch, that is three times as fast."""
+        """Each convolution as one dense layer. On a small grid and batch, that is faster."""
         layers = []
         for conv, (places, taps, size) in zip(self._convolutions, _unrolled(shape, self._channels), strict=True):
             weight = torch.zeros(size).put_(places, conv.weight.take(taps))

@@ -2,9 +2,10 @@
 
 import math
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from torch.nn import functional as F
 
 RELU_GAIN = math.sqrt(2)
 Layer = TypeVar("Layer", bound=nn.Module)
+Made = TypeVar("Made")
 
 # torch sends float32 products to MKL, which runs at half of oneDNN's speed on AMD's AVX-512 cores.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
@@ -34,6 +36,15 @@ def fixed_weights() -> Iterator[None]:
         derived_weights.reset(token)
 
 
+def derived(key: Hashable, make: Callable[[], Made]) -> Made:
+    """`make()`, a function of some weights. Under `fixed_weights` it is made once for each key."""
+    if (cache := derived_weights.get()) is None:
+        return make()
+    if key not in cache:
+        cache[key] = make()
+    return cache[key]
+
+
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     large = x.numel() * weight.shape[0] >= _SMALLEST_ONEDNN_PRODUCT
     return large and _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32
@@ -43,10 +54,8 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` by the fastest route, outside autograd. x: [N, I], weight: [O, I] -> [N, O]."""
     if not _suits_onednn(x, weight):
         return F.linear(x, weight, bias)
-    if (derived := derived_weights.get()) is not None:
-        if weight not in derived:
-            derived[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, len(x))
-        weight = derived[weight]
+    if derived_weights.get() is not None:
+        weight = derived(weight, partial(torch.ops.mkldnn._reorder_linear_weight, weight, x.shape[0]))
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 class SparseLinear(nn.Module):
     """int32 [N, K] lists of active features, each ended by −1 if shorter -> [N, width] sums of their rows.
 
-    It is `nn.EmbeddingBag` with mode "sum", whose backward pass sorts its input and is ten times slower.
+    It is `nn.EmbeddingBag` with mode "sum", without the sort in its backward pass.
     """
 
     def __init__(self, num_features: int, width: int, std: float) -> None:
@@ -19,9 +19,13 @@ class SparseLinear(nn.Module):
         self.weight = nn.Parameter(std * torch.randn(num_features, width))
 
     def forward(self, active: np.ndarray) -> Tensor:
-        if torch.is_grad_enabled():
-            return _RowSums.apply(self.weight, active)
-        return torch.from_numpy(_sum_rows(self.weight.detach().numpy(), active))
+        return row_sums(self.weight, active)
+
+
+def row_sums(weight: Tensor, active: np.ndarray) -> Tensor:
+    if torch.is_grad_enabled():
+        return _RowSums.apply(weight, active)
+    return torch.from_numpy(_sum_rows(weight.detach().numpy(), active))
 
 
 class _RowSums(torch.autograd.Function):

@@ -1,10 +1,17 @@
 """The experiments behind each published table. Settings were tuned on seeds from 100 up; these use 1 to 5."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
+
+from csg_checks import noise_checks, readability, subgoal_checks
 
 
 class Case(NamedTuple):
-    """Runs that differ only in their seed. Each stops when its last 100 episodes reach `goal`, or at `budget`."""
+    """Runs that differ only in their seed. Each stops when its last 100 episodes reach `goal`, or at `budget`.
+
+    A case with `checks` uses its whole budget. That function of the trained agent gives further figures, by name.
+    """
 
     env: str
     goal: float
@@ -12,6 +19,7 @@ class Case(NamedTuple):
     variant: str = ""
     settings: dict[str, Any] = {}  # noqa: RUF012
     seeds: int = 5
+    checks: Callable | None = None
 
     @property
     def task(self):
@@ -58,6 +66,18 @@ UNTUNED = {
     "MemoryS13": 0.9,
     "Fetch-8x8-N3": 0.8,
 }
+CSG = {"model": "csg"}
+CSG_ABLATIONS = {
+    "all of it": {},
+    "no mask": {"subgoal_mask": False},
+    "no hindsight": {"hindsight_cost": 0},
+    "no GAN": {"intrinsic_reward_coef": 0},
+    "no first visits or effects": {"first_visit": 0, "first_effect": 0},
+    "side effects are free": {"side_effect_cost": 0},
+}
+PAPERS_GAN = {"model": "gan-curiosity", "gan_hidden_size": 256, "gan_samples": 128}
+CURIOSITIES = {"ICM": {"model": "icm"}, "GAN": PAPERS_GAN, "GAN, KL weight 0.25": PAPERS_GAN | {"lambda_kl": 0.25}}
+ON_NOISE = {"no_reward": True, "intrinsic_reward_coef": 0.1, "learning_rate": 1e-3}
 
 EXPERIMENTS = {
     "thesis": [
@@ -73,6 +93,25 @@ EXPERIMENTS = {
         Case(minigrid(task), SCOUT_GOALS[task], 1_000_000, variant, settings, seeds=3)
         for task in ("MultiRoom-N12-S10", "KeyCorridorS3R3", "ObstructedMaze-2Dlh")
         for variant, settings in ABLATIONS.items()
+    ],
+    "csg": [
+        Case(minigrid("DoorKey-Rand-5x5"), 0.85, 249_000, "", CSG, 3, readability),
+        Case(minigrid("DoorKey-Rand-6x6"), 0.88, 500_000, "", CSG, 3, readability),
+        Case(minigrid("DoorKey-Rand-8x8"), 0.88, 1_000_000, "", CSG, 3, subgoal_checks),
+        Case(minigrid("DoorKey-Rand-10x10"), 0.91, 1_000_000, "", CSG, 3, readability),
+        Case(minigrid("KeyCorridorS3R3"), 0.85, 1_000_000, "", CSG, 3, readability),
+    ],
+    "csg-ablation": [
+        Case(minigrid("DoorKey-Rand-8x8"), 0.88, 400_000, name, CSG | settings, 3, partial(subgoal_checks, levels=150))
+        for name, settings in CSG_ABLATIONS.items()
+    ],
+    "csg-noise": [
+        Case(minigrid("MultiRoomNoisyTV-N7-S4"), 0.7, 1_000_000, name, ON_NOISE | settings, 3, noise_checks)
+        for name, settings in CURIOSITIES.items()
+    ],
+    "csg-paper": [
+        Case(minigrid("DoorKey-Rand-5x5"), 0.85, 5_000_000, variant, {"preset": "csg-paper", **settings}, seeds)
+        for variant, settings, seeds in [("the equations alone", {"navigator_win_reward": 0}, 1), ("the preset", {}, 3)]
     ],
     "scout-untuned": [Case(minigrid(task), goal, 400_000, seeds=3) for task, goal in UNTUNED.items()],
     "scout-classic": [

@@ -12,27 +12,27 @@ import os
 import re
 import statistics
 import sys
-from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
+import torch
 from experiments import EXPERIMENTS
 
 import torchbeast_ext
+from torchbeast_ext.runtime.cores import usable_cores
 
 ROOT = Path(__file__).parent.parent
-FIELDS = ["task", "variant", "seed", "reached", "frames", "seconds", "train_return", "eval_return", "eval_success"]
-EVAL_EPISODES = 200
+EVAL_EPISODES = 500
 
 
 def read(name):
     path = ROOT / "results" / f"{name}.csv"
-    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines())) if path.exists() else []
 
 
 def write(name, rows):
     (ROOT / "results").mkdir(exist_ok=True)
-    with (ROOT / "results" / f"{name}.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, FIELDS, lineterminator="\n")
+    with (ROOT / "results" / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(max(rows, key=len)), lineterminator="\n")
         writer.writeheader()
         writer.writerows(sorted(rows, key=identity))
 
@@ -43,39 +43,37 @@ def identity(row):
 
 def take_a_core(cores):
     sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    torch.set_num_threads(1)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [cores.get()])
 
 
-def run(savedir, case, seed):
-    xpid = re.sub(r"\W+", "-", f"{case.task} {case.variant} {seed}")
-    limits = {"total_steps": case.budget, "stop_at_return": case.goal}
-    result = torchbeast_ext.train(
-        env=case.env, seed=seed, savedir=savedir, xpid=xpid, resume=True, **limits | case.settings
-    )
-    played = torchbeast_ext.load(result).evaluate(EVAL_EPISODES, seed)
-    figures = result.seconds, result.recent_return, played.mean_return, played.success_rate
-    values = case.task, case.variant, seed, int(result.reached_return), result.frames, *(round(x, 3) for x in figures)
-    return dict(zip(FIELDS, values, strict=True))
+def run(job):
+    name, case, seed = job
+    place = {"savedir": ROOT / "runs" / name, "xpid": re.sub(r"\W+", "-", f"{case.task} {case.variant} {seed}")}
+    limits = {"total_steps": case.budget, "stop_at_return": None if case.checks else case.goal}
+    result = torchbeast_ext.train(env=case.env, seed=seed, resume=True, **place, **limits, **case.settings)
+    with (result.path / "logs.csv").open() as file:
+        full_windows = (row for row in csv.DictReader(file) if int(row["episodes"]) >= 100)
+        solved_at = next((row["step"] for row in full_windows if float(row["recent_return"]) >= case.goal), "")
+    agent = torchbeast_ext.load(result)
+    played = agent.evaluate(EVAL_EPISODES, seed)
+    figures = {"seconds": result.seconds, "train_return": result.recent_return, "eval_return": played.mean_return}
+    figures |= case.checks(agent) if case.checks else {}
+    row = {"task": case.task, "variant": case.variant, "seed": seed, "solved_at": solved_at, "frames": result.frames}
+    return name, row | {key: round(float(value), 3) for key, value in figures.items()}
 
 
 def complete(names, jobs):
-    from torchbeast_ext.runtime.cores import usable_cores
-
     context = multiprocessing.get_context("spawn")
     cores, free = usable_cores()[-jobs:], context.Queue()
     for core in cores:
         free.put(core)
-    with ProcessPoolExecutor(len(cores), context, take_a_core, (free,)) as pool:
-        pending = {}
-        for name in names:
-            done = set(map(identity, read(name)))
-            for case in EXPERIMENTS[name]:
-                for seed in range(1, case.seeds + 1):
-                    if (case.task, case.variant, seed) not in done:
-                        pending[pool.submit(run, ROOT / "runs" / name, case, seed)] = name
-        for count, future in enumerate(as_completed(pending), 1):
-            name, row = pending[future], future.result()
+    done = {(name, *identity(row)) for name in names for row in read(name)}
+    every = ((name, case, seed) for name in names for case in EXPERIMENTS[name] for seed in range(1, case.seeds + 1))
+    pending = [(name, case, seed) for name, case, seed in every if (name, case.task, case.variant, seed) not in done]
+    with context.Pool(len(cores), take_a_core, (free,)) as pool:
+        for count, (name, row) in enumerate(pool.imap_unordered(run, pending), 1):
             write(name, [*read(name), row])
             print(f"{count}/{len(pending)}", name, *row.values(), flush=True)
 
@@ -84,32 +82,58 @@ def short(frames):
     return "not reached" if frames == math.inf else f"{frames / 1e6:.2f}M" if frames >= 1e6 else f"{frames / 1e3:.0f}k"
 
 
-def table(name):
-    """A row for each case. A run that missed its goal shows the return that it ended with."""
-    cases = EXPERIMENTS[name]
-    header = ["Task", "Variant", "Return", "Median frames", "Each seed", "Seconds", "Fresh-seed return"]
-    lines = [header, ["---"] * len(header)]
-    for case in cases:
-        rows = [row for row in read(name) if identity(row)[:2] == (case.task, case.variant)]
-        if not rows:
-            continue
-        frames = [int(row["frames"]) if int(row["reached"]) else math.inf for row in rows]
+def cases_with_rows(name):
+    for case in EXPERIMENTS[name]:
+        if rows := [row for row in read(name) if identity(row)[:2] == (case.task, case.variant)]:
+            yield case, rows
+
+
+def spread(rows, key, digits=2):
+    """The median over seeds, then the lowest and the highest."""
+    values = [float(row[key]) for row in rows if row.get(key)]
+    if not values:
+        return "–"
+    low, middle, high = (f"{summary(values):.{digits}f}" for summary in (min, statistics.median, max))
+    return middle if low == high else f"{middle} ({low} to {high})"
+
+
+def markdown(lines):
+    return "".join(f"| {' | '.join(line)} |\n" for line in [lines[0], ["---"] * len(lines[0]), *lines[1:]])
+
+
+def label(name, case):
+    tasks = {case.task for case in EXPERIMENTS[name]}
+    return ", ".join(filter(None, [case.task * (len(tasks) > 1), case.variant]))
+
+
+def frames_table(name):
+    """A row for each case. A run that missed its goal shows the return that it ended with, in brackets."""
+    lines = [["Run", "Return", "Frames to reach it", "Each seed", "Trained for", "Return on fresh seeds"]]
+    for case, rows in cases_with_rows(name):
+        frames = [float(row["solved_at"] or math.inf) for row in rows]
         each = [
-            short(count) if count < math.inf else f"({float(row['train_return']):.2f} at {short(int(row['frames']))})"
+            short(count) if count < math.inf else f"[{float(row['train_return']):.2f}]"
             for count, row in zip(frames, rows, strict=True)
         ]
-        fresh = sorted(float(row["eval_return"]) for row in rows)
-        seconds = statistics.median(float(row["seconds"]) for row in rows)
-        figures = [short(statistics.median(frames)), ", ".join(each), f"{seconds:.1f}"]
-        lines.append([case.task, case.variant, str(case.goal), *figures, f"{fresh[0]:.2f} to {fresh[-1]:.2f}"])
-    if not any(case.variant for case in cases):
-        lines = [[line[0], *line[2:]] for line in lines]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        trained, seconds = (statistics.median(float(row[key]) for row in rows) for key in ("frames", "seconds"))
+        figures = [short(statistics.median(frames)), ", ".join(each), f"{short(trained)}, {seconds:.1f} s"]
+        lines.append([label(name, case), str(case.goal), *figures, spread(rows, "eval_return", 3)])
+    return markdown(lines)
+
+
+def checks_table(name):
+    """A column for each case."""
+    cases, keys = list(cases_with_rows(name)), list(read(name)[0])
+    lines = [["", *(label(name, case) for case, _ in cases)]]
+    lines += [[key, *(spread(rows, key) for _, rows in cases)] for key in keys[keys.index("eval_return") + 1 :]]
+    return markdown(lines)
 
 
 def with_current_tables(text):
-    pattern = r"(<!-- results: ([\w-]+) -->\n).*?(<!-- end -->)"
-    return re.sub(pattern, lambda match: f"{match[1]}\n{table(match[2])}\n{match[3]}", text, flags=re.DOTALL)
+    def filled(match):
+        return f"{match[1]}\n{(frames_table if match[2] == 'results' else checks_table)(match[3])}\n{match[4]}"
+
+    return re.sub(r"(<!-- (results|checks): ([\w-]+) -->\n).*?(<!-- end -->)", filled, text, flags=re.DOTALL)
 
 
 def main():
@@ -120,7 +144,7 @@ def main():
     complete(options.names, options.jobs)
     for page in (ROOT / "docs").glob("*.md"):
         page.write_text(with_current_tables(page.read_text(encoding="utf-8")), encoding="utf-8")
-    print(*map(table, options.names), sep="\n")
+    print(*map(frames_table, options.names), sep="\n")
 
 
 if __name__ == "__main__":

@@ -4,8 +4,10 @@ from support import column, log_rows, meta, rollout_of
 from torch.nn import functional as F
 
 from torchbeast_ext.bonuses import counts
+from torchbeast_ext.bonuses.icm import icm_bonus
 from torchbeast_ext.bonuses.oneride import oneride_bonus
 from torchbeast_ext.bonuses.ride import ride_bonus
+from torchbeast_ext.bonuses.rnd import rnd_bonus
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.registry import METHODS
 from torchbeast_ext.resolve import resolve
@@ -55,7 +57,7 @@ def test_an_endless_episode_has_bounded_counts():
 @pytest.mark.parametrize(("model", "factors"), [("oneride", [1.0, 0, 1, 1]), ("ride", [1, 0.5**0.5, 1, 1])])
 def test_the_bonus_and_losses_use_the_true_successor(model, factors):
     """The third step ends its episode in state 3, and the next episode starts in state 9."""
-    bonus = agent_for(model=model).bonus
+    bonus = agent_for(model=model).rewards.bonus
     rollout = walk([1, 2, 1, 9, 2], [2, 1, 3, 2], [1, 0, 0, 1, 0], action=column(0, 1, 2, 2))
     reward, losses = bonus(rollout)
 
@@ -76,13 +78,13 @@ def test_the_bonus_and_losses_use_the_true_successor(model, factors):
 
 def test_only_the_intended_losses_train_each_network():
     agent = agent_for()
-    losses = agent.bonus(walk([1, 2, 3], [2, 3], [1, 0, 0]))[1]
+    losses = agent.rewards.bonus(walk([1, 2, 3], [2, 3], [1, 0, 0]))[1]
     trained = {}
     for name, loss in losses.items():
         agent.zero_grad()
         loss.sum().backward(retain_graph=True)
         trained[name] = {
-            ".".join(n.split(".")[:2]) for n, p in agent.named_parameters() if p.grad is not None and p.grad.any()
+            ".".join(n.split(".")[1:3]) for n, p in agent.named_parameters() if p.grad is not None and p.grad.any()
         }
     assert trained == {
         "forward_dynamics_loss": {"bonus.embedding", "bonus.forward_model"},
@@ -118,3 +120,17 @@ def test_the_counted_key_is_a_recorded_choice(train):
 def test_every_method_learns_with_either_learner_and_core(train, model, learner, use_lstm):
     small = {"env": "MiniGrid-Empty-5x5-v0", "hidden_size": 32, "total_steps": 100_000, "stop_at_return": 0.85}
     assert train(**small, model=model, learner=learner, use_lstm=use_lstm).reached_return
+
+
+def test_icm_and_rnd_by_hand():
+    guess, truth = torch.tensor([[[1.0, 1]], [[4, 5]]]), torch.tensor([4.0, 5]).expand(2, 1, 2)
+    assert icm_bonus(guess, truth).tolist() == rnd_bonus(guess, truth).tolist() == [[5], [0]]
+
+
+def test_rnd_scores_the_true_successor_and_trains_the_predictor_alone():
+    bonus, rollout = agent_for(model="rnd").rewards.bonus, walk([1, 2, 9], [2, 3], [1, 0, 1])
+    reward, losses = bonus(rollout)
+    frames = rollout.successor["frame"][:, 0]
+    torch.testing.assert_close(reward[:, 0], (bonus.predictor(frames) - bonus.target(frames)).norm(dim=1))
+    losses["rnd_loss"].sum().backward()
+    assert {name.split(".")[0] for name, p in bonus.named_parameters() if p.grad is not None} == {"predictor"}

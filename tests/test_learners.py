@@ -8,6 +8,7 @@ from torch import nn
 import torchbeast_ext
 from torchbeast_ext import TrainingError
 from torchbeast_ext.learners import VTrace
+from torchbeast_ext.learners.base import policy_terms
 from torchbeast_ext.learners.optimizer import Optimizer
 from torchbeast_ext.learners.ppo import clipped_gain, generalised_advantages
 from torchbeast_ext.learners.vtrace import vtrace
@@ -43,7 +44,7 @@ def test_the_clip_by_hand():
 @pytest.mark.parametrize(("reduction", "steps"), [("mean", 1), ("sum_time", 100), ("sum", 400)])
 def test_loss_terms_by_hand(reduction, steps):
     learner = VTrace(nn.Linear(1, 1), resolve({"env": "", "preset": "ride-paper", "loss_reduction": reduction}))
-    ones, uniform = torch.ones(100, 4), torch.zeros(100, 4, 7).log_softmax(-1)
+    ones, uniform = torch.ones(100, 4), policy_terms(torch.zeros(100, 4, 7), torch.zeros(100, 4).long(), None)[1]
     losses = {
         name: loss.item() / steps for name, loss in learner.actor_critic_losses(3 * ones, 2 * ones, uniform).items()
     }
@@ -67,7 +68,7 @@ def test_a_bad_gradient_takes_no_step():
 
 def test_only_the_policys_rate_decays(train):
     agent = torchbeast_ext.load(train(preset="thesis", total_steps=640, lr_horizon=1024)).agent
-    rates = [optimizer.inner.param_groups[0]["lr"] for optimizer in (agent.learner.optimizer, agent.bonus_optimizer)]
+    rates = [optimizer.inner.param_groups[0]["lr"] for optimizer in (agent.learner.optimizer, agent.rewards.optimizer)]
     assert rates == pytest.approx([1e-4 * (1 - 512 / 1024), 1e-4])
 
 

@@ -7,6 +7,7 @@ class Preset(NamedTuple):
     summary: str
     model: str  # the method, if none is named
     defaults: dict[str, Any]
+    by_method: dict[str, dict[str, Any]] = {}  # noqa: RUF012
 
 
 _TORCHBEAST = {
@@ -57,9 +58,30 @@ _THESIS = _RIDE | {
     "grad_norm_clipping": 10.0,
     "total_steps": 1_000_000,
 }
+_CSG = _MONOBEAST | {
+    "policy": "embedded",
+    "unroll_length": 100,
+    "hidden_size": 256,
+    "use_lstm": True,
+    "entropy_cost": 0.01,
+    "total_steps": 5_000_000,
+    "lr_horizon": 5_000_000,
+    "fade": False,
+    "gan_hidden_size": 256,
+    "gan_samples": 128,
+    "goal_steps_max": 10,
+    "navigator_win_reward": 1.0,
+    "navigator_discounting": 0.99,
+    "generator_entropy_cost": 0.075,
+    **dict.fromkeys(["notes", "detailed_subgoals", "subgoal_mask"], False),
+    **dict.fromkeys(["hindsight_cost", "side_effect_cost", "subgoal_cost", "abandon_cost", "practice_share"], 0.0),
+    **dict.fromkeys(["first_visit", "first_effect"], 0.0),
+}
+_CSG_ALPHA = {model: {"intrinsic_reward_coef": 1.5} for model in ("csg", "gan-curiosity")}
 
 PRESETS = {
     "thesis": Preset("the OneRIDE thesis: V-trace, one LSTM layer of 256", "oneride", _THESIS),
     "ride-paper": Preset("the RIDE paper: V-trace, two LSTM layers of 1024", "ride", _RIDE),
+    "csg-paper": Preset("the CSG paper: V-trace, two LSTM layers of 256", "csg", _CSG, _CSG_ALPHA),
     "monobeast": Preset("TorchBeast's MonoBeast: V-trace, its optimiser and batch", "impala", _MONOBEAST),
 }

@@ -37,17 +37,23 @@ METHODS = Registry(
     {
         "scout": ("agents.scout:Scout", "first visits and first effects, with self-imitation; sees the view"),
         "impala": ("agents.flat:Impala", "no bonus; sees the view"),
+        "icm": ("bonuses.icm:Icm", "error of a forward model; sees the view"),
+        "rnd": ("bonuses.rnd:Rnd", "error in predicting a random network; sees the view"),
         "ride": ("bonuses.ride:Ride", "change of embedding over √visits; counts the whole grid"),
         "oneride": ("bonuses.oneride:OneRide", "change of embedding on first visits; counts the whole grid"),
+        "csg": ("agents.csg.agent:Csg", "readable sub-goals, a navigator and GAN curiosity; sees the view"),
+        "gan-curiosity": ("bonuses.gan_curiosity:GanCuriosity", "CSG's curiosity for a flat agent; sees the view"),
     },
 )
-METHOD_ALIASES = {"vanilla": "impala"}  # RIDE's names
+METHOD_ALIASES = {"vanilla": "impala", "curiosity": "icm"}  # RIDE's names
 
 POLICIES = Registry(
     "policy",
     {
         "cells": ("models.cell_policy:CellPolicy", "two dense layers on one-hot MiniGrid cells"),
         "mirror": ("models.cell_policy:MirrorPolicy", "two dense layers on Scout's notes and their mirror image"),
+        "marks": ("models.cell_policy:MarksPolicy", "two dense layers on Scout's notes"),
+        "embedded": ("models.embedded:EmbeddedPolicy", "the CSG paper's: embedded cells and a dense layer"),
         "grid": ("models.policies:GridPolicy", "RIDE's convolutions and dense layers"),
         "pixels": ("models.policies:PixelPolicy", "MonoBeast's Atari network"),
         "vector": ("models.policies:VectorPolicy", "separate tanh layers for policy and value"),

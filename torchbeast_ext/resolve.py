@@ -40,7 +40,9 @@ def settings_class(given: Mapping[str, Any]) -> type[Settings]:
 def defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     """The defaults under `given`: the shared ones, then the learner's, the method's and the preset's."""
     cls = settings_class(given)
-    layers = cls.tuned | (PRESETS[given["preset"]].defaults if given.get("preset") else {})
+    layers = cls.tuned
+    if preset := PRESETS.get(given.get("preset", "")):
+        layers = layers | preset.defaults | preset.by_method.get(method_name(given), {})
     if (layers | dict(given)).get("learner") == "vtrace":
         layers = VTRACE_DEFAULTS | layers
     return {n: layers.get(n, field.default) for n, field in cls.model_fields.items() if not field.is_required()}

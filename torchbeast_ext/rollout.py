@@ -36,6 +36,11 @@ class Rollout:
         return self.inputs["done"][1:]
 
     @property
+    def scored(self) -> Tensor:
+        """[T, B] whether the step ended an episode that counts: not one that the actor marked as `practice`."""
+        return self.done & ~self.inputs["practice"][:-1] if "practice" in self.inputs else self.done
+
+    @property
     def won(self) -> Tensor:
         """[T, B] whether the step ended an episode whose return is positive."""
         return self.done & (self.episode_return > 0)

@@ -58,6 +58,15 @@ class Agent(Stateful):
         raise NotImplementedError
 
 
+def core_state(state: Tensors, prefix: str = "core") -> tuple[Tensor, ...]:
+    """A network's recurrent state, out of an actor's."""
+    return tuple(tensor for name, tensor in state.items() if name.startswith(prefix))
+
+
+def named_core_state(parts: tuple[Tensor, ...], prefix: str = "core") -> Tensors:
+    return {f"{prefix}_{index}": tensor for index, tensor in enumerate(parts)}
+
+
 def choose(logits: Tensor, generator: torch.Generator | None) -> Tensor:
     """A sample from each row's softmax, by the Gumbel trick, or with no generator the likeliest. [..., A] -> [...]."""
     if generator is not None:

@@ -13,12 +13,14 @@ from torchbeast_ext.envs import codes
 
 SIDE = 64  # of the map, which wraps around
 MAX_THINGS = 64  # doors, keys, balls, boxes and goals that one episode can list
-X, Y, HEADING, WAY_CLEAR, CHANGES, NUM_THINGS = range(6)  # a row of `self`
+MAX_RECALLED = 40  # of those, at one time: a thing that was moved leaves an empty entry
+X, Y, HEADING, WAY_CLEAR, CHANGES, EVER_HELD, NUM_THINGS = range(7)  # a row of `self`
 
 # A cell of the map: its kind (0 while unseen), its colour, and two flags.
 KIND_BITS, COLOUR_SHIFT, VISITED, LISTED = 15, 4, 1 << 7, 1 << 8
 SHUT_DOOR, LOCKED_DOOR = codes.NUM_OBJECTS, codes.NUM_OBJECTS + 1  # kinds after MiniGrid's objects; DOOR is an open one
 PASSED_DOOR, FITTING_DOOR, WANTED_KEY = range(LOCKED_DOOR + 1, LOCKED_DOOR + 4)  # kinds that things are recalled as
+NUM_RECALLED_KINDS = WANTED_KEY + 1 - codes.DOOR
 
 # The policy reads marks. A mark is a column, from left to right, and a row of one of these blocks.
 REACH = 3
@@ -26,12 +28,13 @@ SLOTS = 2 * REACH + 1
 _BLOCKS = [
     (LOCKED_DOOR + 1) * (REACH + 1),  # SEEN: a kind of cell, at each distance ahead
     REACH + 1,  # TRAIL: a cell that the agent has stood on
-    (WANTED_KEY + 1 - codes.DOOR) * SLOTS,  # RECALLED: a kind of thing, in each band of distance behind or ahead
+    NUM_RECALLED_KINDS * SLOTS,  # RECALLED: a kind of thing, in each band of distance behind or ahead
     codes.NUM_COLOURS * SLOTS,  # BALL_COLOUR: likewise
     codes.NUM_COLOURS * 2,  # COLOUR: of the carried object and of the cell ahead
     codes.DONE + 2,  # LAST_ACTION, or none
+    3,  # HAS_HELD: a key, a ball or a box, in this episode
 ]
-SEEN, TRAIL, RECALLED, BALL_COLOUR, COLOUR, LAST_ACTION, ROWS = (int(n) for n in np.cumsum([0, *_BLOCKS]))
+SEEN, TRAIL, RECALLED, BALL_COLOUR, COLOUR, LAST_ACTION, HAS_HELD, ROWS = (int(n) for n in np.cumsum([0, *_BLOCKS]))
 MARKS_SHAPE = (SLOTS, ROWS)
 MAX_MARKS = 96
 
@@ -50,11 +53,13 @@ def take_notes(inputs: Tensors, state: Tensors) -> Tensors:
     marks: int16 [MAX_MARKS] what the policy reads, ended by −1.
     place: the agent's cell and heading.
     state_key: the place, the carried object, and the changes that the agent has seen in the world.
+    around: int8 [MAX_RECALLED, (kind, colour, cells to the right, cells ahead)] things on the map, ended by kind 0.
     """
     row = (inputs[name].numpy()[0] for name in ("frame", "done", "last_action"))
     made = _take_notes(*row, *(state[name].numpy() for name in ("self", "map", "things")))
     return {
-        name: torch.from_numpy(array[None]) for name, array in zip(("marks", "place", "state_key"), made, strict=True)
+        name: torch.from_numpy(array[None])
+        for name, array in zip(("marks", "place", "state_key", "around"), made, strict=True)
     }
 
 
@@ -66,8 +71,9 @@ def _take_notes(
     selves: np.ndarray,
     maps: np.ndarray,
     things: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, ...]:
     marks = np.full((len(views), MAX_MARKS), -1, np.int16)
+    around = np.zeros((len(views), MAX_RECALLED, 4), np.int8)
     places, state_keys = np.empty(len(views), np.int64), np.empty(len(views), np.int64)
     for b in range(len(views)):
         view, me, known = views[b], selves[b], maps[b]
@@ -79,10 +85,11 @@ def _take_notes(
         _look(view, me, known, things[b])
         places[b] = (me[X] * SIDE + me[Y]) * 4 + me[HEADING]
         state_keys[b] = me[CHANGES] ^ (places[b] * 16 + view[len(view) // 2, -1, 0])
-        count = _mark_self(view, codes.DONE + 1 if starts[b] else min(actions[b], codes.DONE), marks[b])
+        count = _mark_self(view, me, codes.DONE + 1 if starts[b] else min(actions[b], codes.DONE), marks[b])
         count = _mark_surroundings(view, me, known, marks[b], count)
-        _mark_things(view, me, known, things[b, : me[NUM_THINGS]], marks[b], count)
-    return marks, places, state_keys
+        _recall(view, me, known, things[b, : me[NUM_THINGS]], around[b])
+        _mark_things(around[b], marks[b], count)
+    return marks, places, state_keys, around
 
 
 @njit
@@ -123,6 +130,7 @@ def _look(view: np.ndarray, me: np.ndarray, known: np.ndarray, things: np.ndarra
                 things[me[NUM_THINGS]] = place
                 me[NUM_THINGS] += 1
                 known[place] |= LISTED
+    me[EVER_HELD] |= 1 << view[middle, last, 0]
     me[WAY_CLEAR] = _kind(view, middle, last - 1) in (codes.EMPTY, codes.FLOOR, codes.DOOR, codes.GOAL, codes.LAVA)
 
 
@@ -140,10 +148,13 @@ def _mark(marks: np.ndarray, count: int, right: int, row: int) -> int:
 
 
 @njit
-def _mark_self(view: np.ndarray, action: int, marks: np.ndarray) -> int:
+def _mark_self(view: np.ndarray, me: np.ndarray, action: int, marks: np.ndarray) -> int:
     """The last action and the colours at hand. The turns share a row, each on its side, so a mirror exchanges them."""
     side = -1 if action == codes.LEFT else 1 if action == codes.RIGHT else 0
     count = _mark(marks, 0, side, LAST_ACTION + (0 if side else action))
+    for kind in range(codes.KEY, codes.BOX + 1):
+        if me[EVER_HELD] >> kind & 1:  # without this, dropping a thing looks like a way to be paid for it again
+            count = _mark(marks, count, 0, HAS_HELD + kind - codes.KEY)
     for ahead in range(2):
         kind, colour, _ = view[len(view) // 2, -1 - ahead]
         if kind > codes.WALL:
@@ -166,16 +177,14 @@ def _mark_surroundings(view: np.ndarray, me: np.ndarray, known: np.ndarray, mark
 
 
 @njit
-def _mark_things(
-    view: np.ndarray, me: np.ndarray, known: np.ndarray, things: np.ndarray, marks: np.ndarray, count: int
-) -> None:
-    """Each thing on the map, by its rough bearing. Colour matters as a match between a key and a locked door."""
+def _recall(view: np.ndarray, me: np.ndarray, known: np.ndarray, things: np.ndarray, around: np.ndarray) -> None:
+    """List the things on the map as the agent would find them. Colour matters as a match of key and locked door."""
     held, held_colour, _ = view[len(view) // 2, -1]
     locked_colours = 0
     for place in things:
         if known[place] & KIND_BITS == LOCKED_DOOR:
             locked_colours |= 1 << (known[place] >> COLOUR_SHIFT & 7)
-    dx, dy = codes.DX[me[HEADING]], codes.DY[me[HEADING]]
+    dx, dy, count = codes.DX[me[HEADING]], codes.DY[me[HEADING]], 0
     for place in things:
         kind, colour = known[place] & KIND_BITS, known[place] >> COLOUR_SHIFT & 7
         if kind == codes.DOOR and known[place] & VISITED:
@@ -184,10 +193,22 @@ def _mark_things(
             kind = FITTING_DOOR
         elif kind == codes.KEY and locked_colours >> colour & 1:
             kind = WANTED_KEY
-        x, y = _wrapped(place // SIDE - me[X]), _wrapped(place % SIDE - me[Y])
-        right, ahead = _band(dx * y - dy * x), _band(dx * x + dy * y) + REACH
-        if kind >= codes.DOOR:
-            count = _mark(marks, count, right, RECALLED + (kind - codes.DOOR) * SLOTS + ahead)
+        if kind >= codes.DOOR and count < len(around):
+            x, y = _wrapped(place // SIDE - me[X]), _wrapped(place % SIDE - me[Y])
+            for field, value in enumerate((kind, colour, dx * y - dy * x, dx * x + dy * y)):
+                around[count, field] = value
+            count += 1
+
+
+@njit
+def _mark_things(around: np.ndarray, marks: np.ndarray, count: int) -> None:
+    """Each thing by its rough bearing."""
+    for index in range(len(around)):
+        kind, colour = around[index, 0], around[index, 1]
+        if not kind:
+            break
+        right, ahead = band(around[index, 2]), band(around[index, 3]) + REACH
+        count = _mark(marks, count, right, RECALLED + (kind - codes.DOOR) * SLOTS + ahead)
         if kind == codes.BALL:
             count = _mark(marks, count, right, BALL_COLOUR + colour * SLOTS + ahead)
 
@@ -198,6 +219,6 @@ def _wrapped(offset: int) -> int:
 
 
 @njit(inline="always")
-def _band(offset: int) -> int:
+def band(offset: int) -> int:
     """0, 1, 2 or 3, and 4 or more cells away become 0, 1, 2 and 3, with the same sign."""
     return np.sign(offset) * min(abs(offset), 2 + (abs(offset) > 3))

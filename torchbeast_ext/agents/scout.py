@@ -41,6 +41,7 @@ class ScoutActor(FlatActor):
 
     def observe(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
         made = take_notes(inputs, state) if self.takes_notes else {}
+        made.pop("around", None)  # `marks` has it in brief
         if isinstance(self.policy, FutilityMask):
             made["ruled_out"] = self.policy.draw(inputs["frame"], generator)
         return made

@@ -1,64 +1,81 @@
-"""The embedding that RIDE and OneRIDE measure change in, and the two losses that train it."""
+"""The embedding φ that ICM, RIDE and OneRIDE measure in, and the two losses that train it."""
+
+from typing import NamedTuple
 
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional as F
 
-from torchbeast_ext.bonuses.base import Bonus
+from torchbeast_ext.bonuses.base import Bonus, BonusSettings
 from torchbeast_ext.bonuses.counts import CountSettings, EpisodicCounts
+from torchbeast_ext.bonuses.transitions import Transitions
 from torchbeast_ext.envs.batch import Task
-from torchbeast_ext.models.distinct import distinct
 from torchbeast_ext.models.dynamics import Embedding, ForwardModel, InverseModel
 from torchbeast_ext.rollout import Rollout
 
 
-class ImpactSettings(CountSettings):
+class DynamicsSettings(BonusSettings):
     forward_loss_coef: NonNegativeFloat = 10.0
     """The weight of the forward model's loss."""
     inverse_loss_coef: NonNegativeFloat = 0.1
     """The weight of the inverse model's loss."""
 
 
-class ImpactBonus(Bonus):
-    """A bonus made from φ(s), φ(s′) and the episode's visits to s′. A subclass supplies `formula`.
+class Dynamics(NamedTuple):
+    """The first three are [T, B, D], and carry no gradient."""
 
-    φ learns from equations 3.3 and 3.4 of the thesis alone. As in RIDE, the forward loss also moves φ(s′).
-    """
+    embedding: Tensor  # φ(s_t)
+    next_embedding: Tensor  # φ(s_{t+1})
+    prediction: Tensor  # f(φ(s_t), a_t)
+    losses: dict[str, Tensor]
+
+
+class DynamicsBonus(Bonus):
+    """φ learns from equations 3.3 and 3.4 of the thesis alone. As in RIDE, the forward loss also moves φ(s′)."""
+
+    Settings = DynamicsSettings
+
+    def __init__(self, task: Task, settings: DynamicsSettings) -> None:
+        super().__init__(task, settings)
+        self.weights = settings.forward_loss_coef, settings.inverse_loss_coef
+        self.embedding = Embedding(task.observation_shape, task.kind)
+        self.forward_model = ForwardModel(self.embedding.width, task.num_actions)
+        self.inverse_model = InverseModel(self.embedding.width, task.num_actions)
+
+    def dynamics(self, rollout: Rollout) -> Dynamics:
+        steps = Transitions(rollout)
+        embedded = self.embedding(steps.frames)
+        phi, next_phi = embedded.index_select(0, steps.before), embedded.index_select(0, steps.after)
+        prediction = self.forward_model(phi, steps.action)
+        forward_error = torch.linalg.vector_norm(prediction - next_phi, dim=-1)
+        inverse_error = F.cross_entropy(self.inverse_model(phi, next_phi), steps.action, reduction="none")
+        losses = {
+            "forward_dynamics_loss": self.weights[0] * steps.per_step(forward_error),
+            "inverse_dynamics_loss": self.weights[1] * steps.per_step(inverse_error),
+        }
+        before, after, guess = (steps.per_step(values.detach()) for values in (phi, next_phi, prediction))
+        return Dynamics(before, after, guess, losses)
+
+
+class ImpactSettings(DynamicsSettings, CountSettings):
+    pass
+
+
+class ImpactBonus(DynamicsBonus):
+    """A bonus made from φ(s), φ(s′) and the episode's visits to s′. A subclass supplies `formula`."""
 
     Settings = ImpactSettings
 
     def __init__(self, task: Task, settings: ImpactSettings) -> None:
         super().__init__(task, settings)
-        self.settings, self.extras = settings, [settings.key_name]
-        self.counts = EpisodicCounts()
-        self.embedding = Embedding(task.observation_shape, task.kind)
-        self.forward_model = ForwardModel(self.embedding.width, task.num_actions)
-        self.inverse_model = InverseModel(self.embedding.width, task.num_actions)
+        self.key, self.extras, self.counts = settings.key_name, [settings.key_name], EpisodicCounts()
 
     @staticmethod
     def formula(embedding: Tensor, next_embedding: Tensor, next_visits: Tensor) -> Tensor:
         raise NotImplementedError
 
     def forward(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
-        inputs, key = rollout.inputs, self.settings.key_name
-        visits = self.counts(inputs["done"][:-1], inputs[key][:-1], rollout.successor[key])
-
-        # Each distinct frame is embedded once, and each distinct (s, a, s′) passes through the models once.
-        frames = torch.cat([inputs["frame"][:-1], rollout.successor["frame"]]).flatten(0, 1)
-        kept, rows = distinct(frames)
-        embedded = self.embedding(frames.index_select(0, kept))
-        transitions = torch.stack([*rows.chunk(2), rollout.action.flatten()], dim=1)
-        kept, steps = distinct(transitions)
-        before, after, action = transitions[kept].unbind(1)
-        phi, next_phi = embedded.index_select(0, before), embedded.index_select(0, after)
-        forward_error = torch.linalg.vector_norm(self.forward_model(phi, action) - next_phi, dim=-1)
-        inverse_error = F.cross_entropy(self.inverse_model(phi, next_phi), action, reduction="none")
-
-        def per_step(values: Tensor) -> Tensor:
-            return values.index_select(0, steps).unflatten(0, visits.shape)
-
-        return self.formula(per_step(phi.detach()), per_step(next_phi.detach()), visits), {
-            "forward_dynamics_loss": self.settings.forward_loss_coef * per_step(forward_error),
-            "inverse_dynamics_loss": self.settings.inverse_loss_coef * per_step(inverse_error),
-        }
+        visits = self.counts(rollout.inputs["done"][:-1], rollout.inputs[self.key][:-1], rollout.successor[self.key])
+        found = self.dynamics(rollout)
+        return self.formula(found.embedding, found.next_embedding, visits), found.losses

@@ -22,5 +22,5 @@ class Fade(Stateful):
         self.returns: deque[float] = deque(maxlen=EPISODES)
 
     def forward(self, rollout: Rollout) -> float:
-        self.returns.extend(rollout.episode_return[rollout.done].clamp(0, 1).tolist())
+        self.returns.extend(rollout.episode_return[rollout.scored].clamp(0, 1).tolist())
         return 1 - fmean(self.returns or [0])

@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -21,22 +22,53 @@ def train(parser: Parser, argv: Sequence[str]) -> None:
 
     parser.usage = "%(prog)s --env ID [flags]"
     parser.epilog = "With --model NAME or --preset NAME, --help adds that method's own flags, and shows the defaults."
-    print(torchbeast_ext.train(**read_flags(parser, argv, lambda _: {})).path)
+    flags = read_flags(parser, argv, lambda _: {})
+    with redirect_stdout(sys.stderr):
+        result = torchbeast_ext.train(**flags)
+    print(result.path)
+
+
+def add_playing_flags(parser: Parser, episodes: int, imposes: bool) -> None:
+    parser.add_argument("run", help="A run folder.")
+    parser.add_argument("--episodes", type=int, metavar="N", default=episodes, help=f"How many to play. [{episodes}]")
+    parser.add_argument("--seed", type=int, metavar="N", help="Seeds the levels and the actions. [0]")
+    parser.add_argument("--env", metavar="ID", help="Another task than the one it was trained on.")
+    parser.add_argument("--greedy", action="store_true", help="Take the likeliest actions instead of sampling.")
+    if imposes:
+        text = 'Impose a sub-goal, such as "go to the door", at the start of each episode. Repeat it to add more.'
+        parser.add_argument("--subgoal", action="append", dest="subgoals", metavar="TEXT", help=text)
 
 
 def evaluate(parser: Parser, argv: Sequence[str]) -> None:
     """Play a trained agent on fresh seeds."""
-    parser.add_argument("run", help="A run folder.")
-    parser.add_argument("--episodes", type=int, metavar="N", help="How many to play. [100]")
-    parser.add_argument("--seed", type=int, metavar="N", help="Seeds the levels and the actions. [0]")
-    parser.add_argument("--env", metavar="ID", help="Another task than the one it was trained on.")
+    add_playing_flags(parser, episodes=100, imposes=False)
     parser.add_argument("--engine", choices=["auto", "compiled", "gymnasium"])
-    parser.add_argument("--greedy", action="store_true", help="Take the likeliest actions instead of sampling.")
     parser.add_argument("--json", action="store_true", default=False, help="Print JSON.")
     flags = parser.read(argv)
     run, as_json = flags.pop("run"), flags.pop("json")
-    result = torchbeast_ext.load(run).evaluate(**flags)
+    with redirect_stdout(sys.stderr):  # an environment may print
+        result = torchbeast_ext.load(run).evaluate(**flags)
     print(json.dumps(asdict(result)) if as_json else in_words(result))
+
+
+def explain(parser: Parser, argv: Sequence[str]) -> None:
+    """Print a CSG agent's sub-goals, episode by episode."""
+    add_playing_flags(parser, episodes=3, imposes=True)
+    parser.add_argument("--json", action="store_true", default=False, help="Print JSON.")
+    flags = parser.read(argv)
+    as_json = flags.pop("json")
+    with redirect_stdout(sys.stderr):
+        stories = torchbeast_ext.explain(**flags)
+    from torchbeast_ext.analysis import explain
+
+    print(json.dumps(stories) if as_json else explain.in_words(stories))
+
+
+def watch(parser: Parser, argv: Sequence[str]) -> None:
+    """Record a trained agent as a GIF."""
+    add_playing_flags(parser, episodes=3, imposes=True)
+    parser.add_argument("--out", required=True, metavar="FILE.gif")
+    print(torchbeast_ext.watch(**parser.read(argv)))
 
 
 def in_words(result: "Evaluation") -> str:
@@ -59,12 +91,18 @@ def list_all(parser: Parser, argv: Sequence[str]) -> None:
         "Policies (--policy)": POLICIES,
     }
     for title, entries in lists.items():
-        print(title, *(f"  {name:12} {entry.summary}" for name, entry in entries.items()), "", sep="\n")
+        print(title, *(f"  {name:14} {entry.summary}" for name, entry in entries.items()), "", sep="\n")
     print("Tasks on the compiled engine (--env)", *(f"  {name}" for name in compiled_ids()), sep="\n")
     print("Any other Gymnasium id with discrete actions works too.")
 
 
-COMMANDS: dict[str, Callable[[Parser, Sequence[str]], None]] = {"train": train, "eval": evaluate, "list": list_all}
+COMMANDS: dict[str, Callable[[Parser, Sequence[str]], None]] = {
+    "train": train,
+    "eval": evaluate,
+    "explain": explain,
+    "watch": watch,
+    "list": list_all,
+}
 
 
 def main() -> None:

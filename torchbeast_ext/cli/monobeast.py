@@ -14,7 +14,7 @@ from torchbeast_ext.registry import METHOD_ALIASES
 from torchbeast_ext.settings import Settings
 
 TEST_EPISODES = 10
-RIDE_MODELS = {"ride", *METHOD_ALIASES}
+RIDE_MODELS = {"ride", "rnd", *METHOD_ALIASES}
 RIDE_FLAGS = ("--total_frames", "--max_grad_norm", "--intrinsic_reward_coef")  # MonoBeast has none of these
 RIDE_DEFAULTS = {
     "preset": "ride-paper",

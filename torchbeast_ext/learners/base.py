@@ -19,15 +19,16 @@ Losses = dict[str, Tensor]
 
 @dataclass
 class Trajectories:
-    """One policy's experience, on its own clock: a step may stand for several frames, with a smaller discount."""
+    """One policy's experience, with the rewards and discounts that it learns from."""
 
     inputs: dict[str, Tensor]  # [T + 1, B, ...]; the last row gives the bootstrap value
     core_state: tuple[Tensor, ...]  # each [layers, B, H], from before row 0
     action: Tensor  # [T, B]
-    policy_logits: Tensor  # [T, B, A] of the policy that acted
+    log_prob: Tensor  # [T, B] of each action, under the policy that took it
     baseline: Tensor  # [T, B] its values
     reward: Tensor  # [T, B]
     discount: Tensor  # [T, B], zero where the return ends
+    decides: Tensor | None = None  # [T, B] bool, for a policy that only chooses at some; elsewhere log_prob is 0
 
 
 class Learner(Stateful):
@@ -57,19 +58,29 @@ class Learner(Stateful):
         for _ in range(self.settings.epochs):
             yield from torch.randperm(count, generator=self.generator).tensor_split(parts)
 
-    def actor_critic_losses(self, gain: Tensor, value_error: Tensor, log_policy: Tensor) -> Losses:
-        """TorchBeast's three terms. gain, value_error: [T, B]; log_policy: [T, B, A]."""
+    def actor_critic_losses(self, gain: Tensor, value_error: Tensor, entropy: Tensor) -> Losses:
+        """TorchBeast's three terms, from [T, B] tensors."""
         settings, how = self.settings, self.settings.loss_reduction
         return {
             "pg_loss": -reduce(gain, how),
             "baseline_loss": settings.baseline_cost * 0.5 * reduce(value_error.square(), how),
-            "entropy_loss": settings.entropy_cost * reduce((log_policy.exp() * log_policy).sum(-1), how),
+            "entropy_loss": -settings.entropy_cost * reduce(entropy, how),
         }
 
 
 def log_probability(log_policy: Tensor, action: Tensor) -> Tensor:
     """[..., A], [...] -> [...]."""
     return log_policy.gather(-1, action.unsqueeze(-1)).squeeze(-1)
+
+
+def policy_terms(logits: Tensor, action: Tensor, decides: Tensor | None) -> tuple[Tensor, Tensor]:
+    """log π(a) and the entropy, each [T, B]. Both are zero at the steps that `decides` leaves out."""
+    if decides is not None:
+        terms = policy_terms(logits[decides], action[decides], None)
+        chosen, entropy = (torch.zeros(decides.shape).masked_scatter(decides, term) for term in terms)
+        return chosen, entropy
+    log_policy = logits.log_softmax(-1)
+    return log_probability(log_policy, action), -(log_policy.exp() * log_policy).sum(-1)
 
 
 def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:

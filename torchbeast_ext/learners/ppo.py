@@ -5,12 +5,20 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchbeast_ext.learners.base import Learner, Losses, Trajectories, discounted_sums, log_probability
+from torchbeast_ext.learners.base import Learner, Losses, Trajectories, discounted_sums, policy_terms
 
 
 def generalised_advantages(discount: Tensor, reward: Tensor, values: Tensor, lam: float) -> Tensor:
     """A_t = δ_t + γ_t λ A_{t+1}, with δ_t = r_t + γ_t V_{t+1} − V_t. values: [T + 1, B]; the rest: [T, B]."""
     return discounted_sums(reward + discount * values[1:] - values[:-1], discount * lam)
+
+
+def standardise(advantages: Tensor, decides: Tensor | None) -> Tensor:
+    """Mean 0 and deviation 1 over the steps that decide, and zero elsewhere."""
+    if decides is not None:
+        some = standardise(advantages[decides], None) if decides.any() else advantages[decides]
+        return torch.zeros_like(advantages).masked_scatter(decides, some)
+    return (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
 
 
 def clipped_gain(ratio: Tensor, advantages: Tensor, clip_range: float) -> Tensor:
@@ -24,10 +32,9 @@ class PPO(Learner):
     def minibatch_losses(self, batch: Trajectories) -> Iterator[Losses]:
         values = self._values(batch)
         advantages = generalised_advantages(batch.discount, batch.reward, values, self.settings.gae_lambda)
-        behaviour = log_probability(batch.policy_logits.log_softmax(-1), batch.action)
-        standardised = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
+        standardised = standardise(advantages, batch.decides)
         inputs = {name: tensor[:-1] for name, tensor in batch.inputs.items()}
-        labels = torch.stack([behaviour, standardised, advantages + values[:-1]], dim=-1)
+        labels = torch.stack([batch.log_prob, standardised, advantages + values[:-1]], dim=-1)
 
         steps, width = batch.action.shape
         recurrent = bool(batch.core_state)
@@ -40,10 +47,10 @@ class PPO(Learner):
 
             outputs, _ = self.run_policy({k: pick(v) for k, v in inputs.items()}, tuple(map(pick, batch.core_state)))
             before, advantage, target = pick(labels).unbind(-1)
-            log_policy = outputs["policy_logits"].log_softmax(-1)
-            ratio = (log_probability(log_policy, pick(batch.action)) - before).exp()
-            gain = clipped_gain(ratio, advantage, self.settings.clip_range)
-            yield self.actor_critic_losses(gain, target - outputs["baseline"], log_policy)
+            decides = None if batch.decides is None else pick(batch.decides)
+            now, entropy = policy_terms(outputs["policy_logits"], pick(batch.action), decides)
+            gain = clipped_gain((now - before).exp(), advantage, self.settings.clip_range)
+            yield self.actor_critic_losses(gain, target - outputs["baseline"], entropy)
 
     @torch.no_grad()
     def _values(self, batch: Trajectories) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchbeast_ext.learners.base import Learner, Losses, Trajectories, discounted_sums, log_probability
+from torchbeast_ext.learners.base import Learner, Losses, Trajectories, discounted_sums, policy_terms
 
 
 @torch.no_grad()
@@ -32,12 +32,11 @@ def vtrace(ratio: Tensor, discount: Tensor, reward: Tensor, values: Tensor) -> t
 class VTrace(Learner):
     def minibatch_losses(self, batch: Trajectories) -> Iterator[Losses]:
         width = batch.action.shape[1]
-        behaviour = log_probability(batch.policy_logits.log_softmax(-1), batch.action)
         for columns in self.minibatches(width, width):
             inputs = {name: tensor.index_select(1, columns) for name, tensor in batch.inputs.items()}
             outputs, _ = self.run_policy(inputs, tuple(part[:, columns] for part in batch.core_state))
-            log_policy, values = outputs["policy_logits"][:-1].log_softmax(-1), outputs["baseline"]
-            chosen = log_probability(log_policy, batch.action[:, columns])
-            ratio = (chosen.detach() - behaviour[:, columns]).exp()
+            values, decides = outputs["baseline"], None if batch.decides is None else batch.decides[:, columns]
+            chosen, entropy = policy_terms(outputs["policy_logits"][:-1], batch.action[:, columns], decides)
+            ratio = (chosen.detach() - batch.log_prob[:, columns]).exp()
             targets, advantages = vtrace(ratio, batch.discount[:, columns], batch.reward[:, columns], values)
-            yield self.actor_critic_losses(chosen * advantages, targets - values[:-1], log_policy)
+            yield self.actor_critic_losses(chosen * advantages, targets - values[:-1], entropy)

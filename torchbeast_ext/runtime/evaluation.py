@@ -27,7 +27,7 @@ class Evaluation:
 @fixed_weights()
 def evaluate(actor: Actor, factory: EnvFactory, episodes: int, level_seed: int, greedy: bool = False) -> Evaluation:
     """Each environment plays a fixed share of the episodes, so that short ones are not over-counted."""
-    count = 1 if factory.renders else min(episodes, MAX_ENVS)
+    count = 1 if factory.render_mode else min(episodes, MAX_ENVS)
     owed = np.bincount(np.arange(episodes) % count)
     running, returns, lengths = np.zeros(count), [], []
     steps = np.zeros(count, np.int64)

@@ -1,5 +1,6 @@
 """The training loop behind `train` and every launcher."""
 
+import copy
 import logging
 import time
 from collections.abc import Mapping
@@ -137,7 +138,9 @@ class _Run:
             return {"eval_return": None, "eval_success_rate": None}
         seed = first_level_seed(settings.seed, "evaluation in training")
         with torch.random.fork_rng([]):
-            result = evaluate(self.trainer.agent.actor, self.factory, settings.eval_episodes, seed)
+            result = evaluate(
+                copy.deepcopy(self.trainer.agent.actor).eval(), self.factory, settings.eval_episodes, seed
+            )
         return {"eval_return": result.mean_return, "eval_success_rate": result.success_rate}
 
     def _save(self) -> None:

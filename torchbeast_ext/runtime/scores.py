@@ -20,12 +20,12 @@ class Scores(Stateful):
 
     def add(self, rollout: Rollout) -> dict[str, float]:
         """Take in the episodes that ended in `rollout`, in the order that they ended. Returns the log's columns."""
-        returns = rollout.episode_return[rollout.done].tolist()
+        returns = rollout.episode_return[rollout.scored].tolist()
         self.recent.extend(returns)
         self.episodes += len(returns)
         return {
             "mean_episode_return": _mean(returns),
-            "mean_episode_length": _mean(rollout.episode_step[rollout.done].tolist()),
+            "mean_episode_length": _mean(rollout.episode_step[rollout.scored].tolist()),
             "episodes": self.episodes,
             "recent_return": self.recent_return,
             "recent_success_rate": _mean([value > 0 for value in self.recent]),

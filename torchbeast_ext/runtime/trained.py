@@ -1,6 +1,7 @@
 """A trained agent, loaded from its run folder."""
 
 import os
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,13 @@ from torchbeast_ext.runtime.run_folder import expand
 from torchbeast_ext.runtime.seeds import first_level_seed
 
 MAX_EPISODES = 1_000_000
+
+
+def check_episodes(episodes: int, seed: int) -> None:
+    if not 1 <= episodes <= MAX_EPISODES:
+        raise UsageError(f"episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}")
+    if not 0 <= seed < 2**32:
+        raise UsageError(f"seed must be from 0 to {2**32 - 1}, not {seed}")
 
 
 class TrainedAgent:
@@ -46,18 +54,22 @@ class TrainedAgent:
 
         `render` shows the episodes, one at a time, in the environment's own window.
         """
-        if not 1 <= episodes <= MAX_EPISODES:
-            raise UsageError(f"episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}")
-        if not 0 <= seed < 2**32:
-            raise UsageError(f"seed must be from 0 to {2**32 - 1}, not {seed}")
-        settings, task = self.settings, self.task
-        factory = EnvFactory(env or settings.env, settings.wrapper, settings.view_size, engine, render)
-        if factory.task != task and factory.task.kind == task.kind == "view":  # give it the view that it knows
-            factory = EnvFactory(env or settings.env, settings.wrapper, task.observation_shape[0], engine, render)
-        if factory.task != task:
-            raise UsageError(f"the agent was trained for {task}, and this environment is {factory.task}")
+        check_episodes(episodes, seed)
+        factory = self.environments(env, engine, "human" if render else None)
         with build.announcing_compilation(), cores.torch_threads(cores.suitable_threads(self.agent.actor)):
             return evaluate(self.agent.actor, factory, episodes, first_level_seed(seed, "evaluation"), greedy)
+
+    def environments(self, env: str | None = None, engine: str = "auto", render_mode: str | None = None) -> EnvFactory:
+        """The run's task, or another with the same observations and actions, under the run's wrappers."""
+        make = partial(
+            EnvFactory, env or self.settings.env, self.settings.wrapper, engine=engine, render_mode=render_mode
+        )
+        factory, task = make(self.settings.view_size), self.task
+        if factory.task != task and factory.task.kind == task.kind == "view":
+            factory = make(task.observation_shape[0])  # give it the size of view that it knows
+        if factory.task != task:
+            raise UsageError(f"the agent was trained for {task}, and this environment is {factory.task}")
+        return factory
 
     @torch.no_grad()
     def act(self, frames: Any, done: Any, reward: Any = 0.0, greedy: bool = False) -> np.ndarray:

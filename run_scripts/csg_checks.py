@@ -1,0 +1,158 @@
+"""Measures how readable and how faithful a CSG agent's sub-goals are, and how curiosity responds to the noisy TV."""
+
+import copy
+from collections import deque
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from torchbeast_ext.agents.base import core_state
+from torchbeast_ext.agents.csg.actor import GENERATOR_CORE
+from torchbeast_ext.agents.csg.subgoals import AHEAD, FAR, HAND
+from torchbeast_ext.analysis.episodes import episodes
+from torchbeast_ext.analysis.explain import explain
+from torchbeast_ext.envs import codes
+from torchbeast_ext.models.layers import fixed_weights
+from torchbeast_ext.runtime.collector import Collector
+from torchbeast_ext.runtime.player import Player
+
+LEVELS = 500
+SEED = 1000
+
+
+def readability(agent, levels=LEVELS):
+    stories = explain(agent, levels, SEED)
+    subgoals = [subgoal for story in stories for subgoal in story["subgoals"]]
+    wins = [story["subgoals"] for story in stories if story["return"] > 0]
+    return {
+        "sub-goals reached": fmean(subgoal["outcome"] == "reached" for subgoal in subgoals),
+        "sub-goals an episode": len(subgoals) / levels,
+        "wins that name key, door, goal": fmean(names_key_door_goal(win, agent.settings.env) for win in wins)
+        if wins
+        else 0,
+    }
+
+
+def names_key_door_goal(subgoals, env):
+    """Whether sub-goals that were reached name the key, then the door, and then the goal (in KeyCorridor, the ball)."""
+    texts = iter(subgoal["text"] for subgoal in subgoals if subgoal["outcome"] == "reached")
+    return all(
+        any(word in text for text in texts)
+        for word in ("key", "door", "ball" if "KeyCorridor" in env else "go to the goal")
+    )
+
+
+def feasible(env, actor, limit):
+    """The sub-goals that a walk of under `limit` steps can reach, with at most one interaction, as its last step."""
+    space, choices = actor.space, actor.generator.possible()
+    start = (*map(int, env.agent_pos), int(env.agent_dir))
+    twin, found = copy.deepcopy(env), set()
+    depth, queue = {start: 0}, deque([start])
+    while queue:
+        pose = queue.popleft()
+        twin.agent_pos, twin.agent_dir = pose[:2], pose[2]
+        faced = twin.grid.get(*twin.front_pos)
+        interactions = [codes.DROP] * bool(twin.carrying and not faced)
+        interactions += [codes.PICKUP, codes.TOGGLE] * bool(faced and faced.type not in ("wall", "goal"))
+        for action in [codes.LEFT, codes.RIGHT, codes.FORWARD, *interactions]:
+            trial = copy.deepcopy(twin) if action > codes.FORWARD else twin
+            trial.agent_pos, trial.agent_dir, trial.step_count = pose[:2], pose[2], 0
+            observation, reward, terminated, *_ = trial.step(action)
+            held = choices[space.holding(choices, observation["image"][None], action)[0]]
+            zone = AHEAD if action == codes.TOGGLE else HAND
+            shut = action == codes.TOGGLE and observation["image"][space.view_size // 2, -2, 2] == codes.CLOSED
+            found.update(held if action <= codes.FORWARD else [] if shut else held[space.zone[held] == zone])
+            found.update([space.main] * (reward > 0))
+            reached = (*map(int, trial.agent_pos), int(trial.agent_dir))
+            if not terminated and reached not in depth and depth[pose] + 1 < limit:
+                depth[reached] = depth[pose] + 1
+                queue.append(reached)
+            twin.agent_pos, twin.agent_dir = pose[:2], pose[2]
+    already = choices[space.holding(choices, env.gen_obs()["image"][None])[0]]
+    return np.array(sorted(found - set(already)), int)
+
+
+def faithfulness(agent, levels=LEVELS):
+    """On each level, impose one feasible sub-goal at the generator's first, second or third choice."""
+    actor, rng, trials = agent.agent.actor, np.random.default_rng(SEED), []
+    for episode in episodes(agent, levels, SEED):
+        own_choices = rng.integers(3)
+        while not episode.over and not (episode.choosing and len(episode.subgoals) == own_choices):
+            episode.decide()
+            episode.advance()
+        options = [] if episode.over else feasible(episode.env.unwrapped, actor, agent.settings.goal_steps_max)
+        if not len(options):
+            continue
+        is_far = actor.space.zone[options] == FAR
+        wanted_far = rng.random() < 0.5
+        subgoal = rng.choice(options[is_far == wanted_far] if (is_far == wanted_far).any() else options)
+        with torch.no_grad():
+            core = core_state(episode.player.state, GENERATOR_CORE)
+            logits = actor.generator(actor.generator_inputs(episode.player.inputs), core)[0]["policy_logits"]
+        episode.impose(episode.sentences[subgoal])
+        episode.decide()
+        episode.advance()
+        while not (episode.over or episode.choosing):
+            episode.decide()
+            episode.advance()
+        unlikely = logits.softmax(-1).flatten()[subgoal] < 0.01
+        trials.append((episode.subgoals[-1].outcome == "reached", actor.space.zone[subgoal] == FAR, bool(unlikely)))
+    reached, far, unlikely = np.array(trials).T
+    return {
+        "imposed and reached": reached.mean(),
+        "… in hand or ahead": reached[~far].mean(),
+        "… in a far cell": reached[far].mean(),
+        "… under 1% likely to be chosen": reached[unlikely].mean(),
+    }
+
+
+def random_subgoals(agent, levels=LEVELS):
+    returns = []
+    for episode in episodes(agent, levels // 5, SEED):
+        episode.player.state["random_share"].fill_(1)
+        episode.finish()
+        returns.append(episode.total_reward)
+    return {"return with random sub-goals": fmean(returns)}
+
+
+def subgoal_checks(agent, levels=LEVELS):
+    return readability(agent, levels) | faithfulness(agent, levels) | random_subgoals(agent, levels)
+
+
+class Fidget(Player):
+    def act(self):
+        intended = super().act()["action"]
+        slips = torch.rand(intended.shape, generator=self.generator) < 0.25
+        self.last_action = torch.where(slips, torch.randint(7, intended.shape, generator=self.generator), intended)
+        return {"action": self.last_action, "intended": intended}
+
+
+def noise_checks(agent):
+    """Scores the steps of the trained agent, with a quarter of its actions replaced by random ones."""
+    settings = agent.settings.model_copy(update={"num_envs": 128, "unroll_length": 140, "seed": SEED})
+    player = Fidget(agent.agent.actor, settings.num_envs, torch.Generator().manual_seed(SEED))
+    collector = Collector(agent.environments().batch(settings.num_envs), player, settings)
+    collector.reset()
+    rollout, bonus = collector.collect(), agent.agent.rewards.bonus
+    frames, action = rollout.inputs["frame"][:-1], rollout.action
+    tv_in_view = (frames[..., 0] == codes.BALL).flatten(2).any(-1)
+    noisy = tv_in_view & (action == codes.DROP)
+    still = tv_in_view & (action == codes.DONE)
+    with fixed_weights():
+        paid = bonus(rollout)[0]
+    figures = {
+        "share of actions on the button": (rollout.outputs["intended"] == codes.DROP).float().mean().item(),
+        "bonus, noisy over ordinary": (paid[noisy].mean() / paid[~noisy].mean()).item(),
+        "bonus, noisy over doing nothing": (paid[noisy].mean() / paid[still].mean()).item(),
+    }
+    if hasattr(bonus, "imagine"):
+        views = frames[noisy][torch.linspace(0, noisy.sum() - 1, 50).long()].repeat_interleave(100, dim=0)
+        imagined = bonus.imagine(views, torch.full((len(views),), codes.DROP))[views[..., 0] == codes.BALL].view(
+            -1, 100, 3
+        )
+        is_ball = imagined[..., 0] == codes.BALL
+        counts = torch.stack([(is_ball & (imagined[..., 1] == colour)).sum(1) for colour in range(codes.NUM_COLOURS)])
+        figures["samples that keep the ball"] = is_ball.float().mean().item()
+        figures["colours in 100 samples"] = (counts > 0).sum(0).float().mean().item()
+    return figures

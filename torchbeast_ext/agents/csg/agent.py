@@ -1,0 +1,150 @@
+"""How CSG learns: equations 2 to 4, and a learner for each of its two policies."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from torchbeast_ext.agents.base import Agent, Tensors, core_state
+from torchbeast_ext.agents.csg.actor import GENERATOR_CORE, CsgActor
+from torchbeast_ext.agents.csg.hindsight import relabel
+from torchbeast_ext.agents.csg.settings import CsgSettings
+from torchbeast_ext.agents.csg.subgoals import NOTHING_DONE, OBJECT, interaction
+from torchbeast_ext.agents.futility import FutilityMask
+from torchbeast_ext.agents.rewards import Rewards
+from torchbeast_ext.bonuses.firsts import Firsts
+from torchbeast_ext.bonuses.gan_curiosity import GanCuriosity
+from torchbeast_ext.envs import codes
+from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.learners import LEARNERS, Trajectories
+from torchbeast_ext.learners.base import log_probability
+from torchbeast_ext.learners.scaling import RewardLimit
+from torchbeast_ext.rollout import Rollout
+from torchbeast_ext.stateful import spawn_generator
+
+HINDSIGHT_STEPS = 192  # cloned in each gradient step
+LOGGED = {"key": codes.KEY, "door": codes.DOOR, "ball": codes.BALL, "box": codes.BOX, "goal": codes.GOAL}
+
+
+def goal_reward(reached: Tensor, r: float) -> Tensor:
+    """Equation 2:  r^g_t = r if v(s_t, g_t) = 1, else 0."""
+    return r * reached
+
+
+def navigator_reward(goal: Tensor, curiosity: Tensor) -> Tensor:
+    """The term that equation 3 discounts and sums:  r^g_t + r^c_t."""
+    return goal + curiosity
+
+
+def generator_reward(curiosity: Tensor, extrinsic: Tensor, reached: Tensor, beta: float) -> Tensor:
+    """The term that equation 4 discounts and sums:  r^c_t + (v(s_t, g_t) + β) / (1 + β) · r^e_t."""
+    return curiosity + (reached + beta) / (1 + beta) * extrinsic
+
+
+class Csg(Agent):
+    Settings = CsgSettings
+    actor: CsgActor
+    saved = ("random",)
+
+    def __init__(self, task: Task, settings: CsgSettings) -> None:
+        super().__init__(task, settings)
+        self.settings, self.extras, self.random = settings, ["frame_key"], spawn_generator()
+        self.actor = CsgActor(task, settings)
+        self.rewards = Rewards(settings, GanCuriosity(task, settings) if settings.intrinsic_reward_coef else None)
+        self.firsts = Firsts(task, settings)
+        self.limits = torch.nn.ModuleList(RewardLimit(settings) for _ in range(2))
+        learner = LEARNERS[settings.learner]
+        self.navigator_learner = learner(self.actor.policy, settings)
+        own_entropy = settings.model_copy(update={"entropy_cost": settings.generator_entropy_cost})
+        self.generator_learner = learner(self.actor.generator, own_entropy)
+
+    def assess(self, rollout: Rollout) -> None:
+        settings, space, inputs, subgoal = self.settings, self.actor.space, rollout.inputs, rollout.outputs["subgoal"]
+        extrinsic, curiosity = self.rewards(rollout)
+        won = rollout.terminated & (rollout.reward > 0)
+        reached = space.reached(subgoal, rollout.action, rollout.successor["frame"], won)
+        ended = inputs["decides"][1:]
+        worked_on = interaction(inputs["frame"][:-1], rollout.action, rollout.successor["frame"])
+        announced = reached & ((worked_on == torch.from_numpy(space.zone)[subgoal]) | (subgoal == space.main))
+
+        navigator = navigator_reward(goal_reward(reached, settings.subgoal_reward), curiosity)
+        forfeited = (worked_on != NOTHING_DONE) & ~announced & (settings.side_effect_cost > 0)
+        navigator = torch.where(forfeited, -settings.side_effect_cost, navigator)
+        navigator += settings.navigator_win_reward * won
+        generator = generator_reward(curiosity, extrinsic, reached, settings.mismatch_beta)
+        costs = settings.subgoal_cost * inputs["decides"][:-1] + settings.abandon_cost * (ended & ~reached)
+        fade = rollout.stats["fade"]
+        generator += fade * self.firsts(rollout)[0] - (1 - fade) * costs
+        rollout.streams.update(
+            navigator=self.limits[0](navigator, inputs["decides"][:-1]),
+            generator=self.limits[1](generator, inputs["done"][:-1]),
+            worked_on=worked_on,
+            won=won,
+            goes_on=~(ended | forfeited),
+        )
+        counted = ended & ~inputs["practice"][:-1]
+        rollout.stats.update(_tally(self.actor.table[subgoal[counted], OBJECT], reached[counted]))
+
+    def learn(self, rollout: Rollout, frames: int) -> dict[str, float]:
+        navigator = self._navigator_trajectories(rollout)
+        extra = partial(self._hindsight_loss, self._hindsight(rollout)) if self.settings.hindsight_cost else dict
+        losses = self.navigator_learner.update(navigator, frames, extra)
+        generator_losses = self.generator_learner.update(self._generator_trajectories(rollout), frames)
+        self.actor.generator.note(rollout.successor["frame"])
+        if isinstance(self.actor.policy, FutilityMask):
+            self.actor.policy.update(rollout)
+        return losses | {f"generator_{name}": value for name, value in generator_losses.items()}
+
+    def _navigator_trajectories(self, rollout: Rollout) -> Trajectories:
+        """The navigator's return ends with its sub-goal."""
+        outputs = rollout.outputs
+        subgoals = torch.cat([outputs["subgoal"], rollout.inputs["pursued"][-1:]])
+        return Trajectories(
+            inputs=self.actor.navigator_inputs(rollout.inputs, subgoals),
+            core_state=core_state(rollout.initial_state),
+            action=rollout.action,
+            log_prob=log_probability(outputs["policy_logits"].log_softmax(-1), rollout.action),
+            baseline=outputs["navigator_baseline"],
+            reward=rollout.streams["navigator"],
+            discount=self.settings.navigator_discounting * rollout.streams["goes_on"],
+        )
+
+    def _generator_trajectories(self, rollout: Rollout) -> Trajectories:
+        """The generator's policy learns only where it chose, and not in practice."""
+        gamma, decides = self.settings.discounting, (rollout.inputs["decides"] & ~rollout.inputs["practice"])[:-1]
+        return Trajectories(
+            inputs=self.actor.generator_inputs(rollout.inputs),
+            core_state=core_state(rollout.initial_state, GENERATOR_CORE),
+            action=rollout.outputs["subgoal"],
+            log_prob=rollout.outputs["subgoal_log_prob"] * decides,
+            baseline=rollout.outputs["baseline"],
+            reward=rollout.streams["generator"] + gamma * rollout.timeout_value,
+            discount=gamma * ~rollout.done,
+            decides=decides,
+        )
+
+    def _hindsight(self, rollout: Rollout) -> Tensors:
+        """The navigator's inputs and `action`, each [N, ...], for the steps that can be relabelled."""
+        inputs = {name: tensor[:-1] for name, tensor in rollout.inputs.items()}
+        subgoal = relabel(rollout, self.actor.space, self.actor.generator.possible(), self.random)
+        steps = self.actor.navigator_inputs(inputs, subgoal) | {"action": rollout.action}
+        return {name: tensor[subgoal >= 0] for name, tensor in steps.items()}
+
+    def _hindsight_loss(self, steps: Tensors) -> Tensors:
+        if not len(steps["action"]):
+            return {"hindsight_loss": torch.zeros((), requires_grad=True)}
+        chosen = torch.randint(len(steps["action"]), (HINDSIGHT_STEPS,), generator=self.random)
+        sample = {name: tensor.index_select(0, chosen)[None] for name, tensor in steps.items()}
+        outputs, _ = self.actor.policy(sample, self.actor.policy.initial_state(HINDSIGHT_STEPS))  # type: ignore[operator]
+        loss = F.cross_entropy(outputs["policy_logits"][0], sample["action"][0])
+        return {"hindsight_loss": self.settings.hindsight_cost * loss}
+
+
+def _tally(objects: Tensor, reached: Tensor) -> dict[str, float]:
+    """How many of the sub-goals that ended named each object, and how many of those were reached."""
+    chosen, met = (torch.bincount(x, minlength=codes.NUM_OBJECTS).tolist() for x in (objects, objects[reached]))
+    stats = {"subgoals_chosen": sum(chosen), "subgoals_reached": sum(met)}
+    for name, code in LOGGED.items():
+        stats |= {f"{name}_chosen": chosen[code], f"{name}_reached": met[code]}
+    return stats

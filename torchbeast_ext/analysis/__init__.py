@@ -1,0 +1,1 @@
+"""Looks at trained agents. Training never imports it."""

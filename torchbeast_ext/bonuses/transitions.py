@@ -1,0 +1,24 @@
+"""A rollout's distinct frames and transitions, so that a bonus's networks see each only once."""
+
+import torch
+from torch import Tensor
+
+from torchbeast_ext.models.distinct import distinct
+from torchbeast_ext.rollout import Rollout
+
+
+class Transitions:
+    """Transition i goes from `frames[before[i]]`, by `action[i]`, to `frames[after[i]]`."""
+
+    def __init__(self, rollout: Rollout) -> None:
+        frames = torch.cat([rollout.inputs["frame"][:-1], rollout.successor["frame"]]).flatten(0, 1)
+        kept, rows = distinct(frames)
+        self.frames = frames.index_select(0, kept)
+        steps = torch.stack([*rows.chunk(2), rollout.action.flatten()], dim=1)
+        kept, self.of_step = distinct(steps)
+        self.before, self.after, self.action = steps[kept].unbind(1)
+        self._shape = rollout.action.shape
+
+    def per_step(self, values: Tensor) -> Tensor:
+        """A value for each transition, [N, ...] -> [T, B, ...]."""
+        return values.index_select(0, self.of_step).unflatten(0, self._shape)
