@@ -43,7 +43,9 @@ class ForwardModel(nn.Module):
         self.fd_out = Linear(HIDDEN_SIZE, width, gain=1.0)
 
     def forward(self, embedding: Tensor, action: Tensor) -> Tensor:
-        return self.fd_out(self.forward_dynamics(torch.cat([embedding, F.one_hot(action, self.num_actions)], dim=1)))
+        return self.fd_out(
+            self.forward_dynamics(torch.cat([embedding, F.one_hot(action, self.num_actions).float()], dim=1))
+        )
 
 
 class InverseModel(nn.Module):

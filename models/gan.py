@@ -38,7 +38,7 @@ class Generator(nn.Module):
         self.layers = tanh_layers(self.cells.width + num_actions + LATENT_SIZE, hidden_size, outputs, layers=4)
 
     def forward(self, state: Tensor, action: Tensor, z: Tensor) -> Tensor:
-        logits = self.layers(torch.cat([self.cells(state), F.one_hot(action, self.num_actions), z], dim=1))
+        logits = self.layers(torch.cat([self.cells(state), F.one_hot(action, self.num_actions).float(), z], dim=1))
         return logits.view(len(z), NUM_CODES, -1)
 
 
@@ -51,5 +51,5 @@ class Discriminator(nn.Module):
         self.layers = tanh_layers(2 * self.cells.width + num_actions, hidden_size, 1, layers=4)
 
     def forward(self, state: Tensor, action: Tensor, successor: Tensor) -> Tensor:
-        parts = [self.cells(state), F.one_hot(action, self.num_actions), self.cells(successor)]
+        parts = [self.cells(state), F.one_hot(action, self.num_actions).float(), self.cells(successor)]
         return self.layers(torch.cat(parts, dim=1)).sigmoid().squeeze(1)

@@ -75,7 +75,7 @@ class PixelPolicy(Policy):
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
         seen = self.fc(self.feat_extract(inputs["frame"].flatten(0, 1)))
-        action = F.one_hot(inputs["last_action"].flatten(), self.num_actions)
+        action = F.one_hot(inputs["last_action"].flatten(), self.num_actions).float()
         return torch.cat([seen, inputs["reward"].reshape(-1, 1).clamp(-1, 1), action], dim=1), None
 
 

@@ -16,7 +16,7 @@ def _version(folder: Path) -> str:
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile and cache. Numba watches only the function's own file, so its cached name covers its whole sub-package."""
+    """Compile and cache. Numba watches only the function's own file, so the name covers its whole sub-package."""
     package = Path(inspect.getfile(function)).parents[function.__module__.count(".") - 2]
     function.__qualname__ += f"_{_version(package)}"
     return njit(cache=True)(function)

@@ -110,15 +110,20 @@ class CsgActor(Actor):
     def observe(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
         """Adds `decides`, whether a sub-goal is due. Otherwise `pursued` and `age` tell of the one under way."""
         made = take_notes(inputs, state) if self.settings.notes else {}
+        practice = state["random_share"] > 0
         if isinstance(self.policy, FutilityMask):
-            made["ruled_out"] = self.policy.draw(inputs["frame"], generator)
+            made["ruled_out"] = made["futile"] = self.policy.draw(inputs["frame"], generator)
+            if self.training:  # or a navigator that has never opened a door may never try
+                urged = self.policy.urge(inputs["frame"], generator) & practice[..., None]
+                made["ruled_out"] = torch.where(urged.any(-1, keepdim=True), ~urged, made["futile"])
+                made["futile"] = made["futile"] & ~urged
         reached = self.space.reached(state["subgoal"], inputs["last_action"], inputs["frame"], won=inputs["done"])
         decides = inputs["done"] | reached | (state["age"] >= self.settings.goal_steps_max)
         return made | {
             "decides": decides,
             "pursued": state["subgoal"].masked_fill(decides, self.space.main),
             "age": state["age"].masked_fill(decides, NONE),
-            "practice": state["random_share"] > 0,
+            "practice": practice,
         }
 
     def act(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:

@@ -127,6 +127,8 @@ class Csg(Agent):
     def _hindsight(self, rollout: Rollout) -> Tensors:
         """The navigator's inputs and `action`, each [N, ...], for the steps that can be relabelled."""
         inputs = {name: tensor[:-1] for name, tensor in rollout.inputs.items()}
+        if "futile" in inputs:  # an action that was urged is cloned as if it had been chosen
+            inputs["ruled_out"] = inputs["futile"]
         subgoal = relabel(rollout, self.actor.space, self.actor.generator.possible(), self.random)
         steps = self.actor.navigator_inputs(inputs, subgoal) | {"action": rollout.action}
         return {name: tensor[subgoal >= 0] for name, tensor in steps.items()}

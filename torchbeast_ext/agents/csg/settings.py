@@ -21,6 +21,7 @@ class CsgSettings(GanSettings, FirstsSettings):
         "num_envs": 64,
         "unroll_length": 16,
         "batch_size": 32,
+        "policy_lag": 1,
         "entropy_cost": 0.05,
     }
 
@@ -34,7 +35,7 @@ class CsgSettings(GanSettings, FirstsSettings):
     """β in equation 4."""
     navigator_discounting: Fraction = 0.95
     """The navigator's γ."""
-    generator_entropy_cost: NonNegativeFloat = 0.015
+    generator_entropy_cost: NonNegativeFloat = 0.04
     """The weight of the sub-goal generator's entropy term."""
 
     notes: bool = True
