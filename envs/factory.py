@@ -18,14 +18,9 @@ from torchbeast_ext.envs.engine.batch import CompiledBatch
 from torchbeast_ext.envs.engine.catalogue import blank_world
 from torchbeast_ext.envs.engine.vector import CompiledVectorEnv
 from torchbeast_ext.envs.gym_batch import GymBatch
-from torchbeast_ext.envs.ids import find_spec
+from torchbeast_ext.envs.ids import OLD_API, find_spec
 from torchbeast_ext.envs.workers import WorkerBatch
 from torchbeast_ext.errors import UsageError, describe
-
-OLD_API = (
-    "{} has old gym's API. Wrap it with Shimmy (pip install shimmy; shimmy.GymV21CompatibilityV0 or "
-    "GymV26CompatibilityV0) and register the result with Gymnasium"
-)
 
 
 class EnvFactory:
@@ -45,8 +40,9 @@ class EnvFactory:
         self._make = partial(make_env, spec, wrappers, view_size)
         try:
             with closing(self._make()) as env:
+                if not _has_gymnasiums_api(env.unwrapped):
+                    raise UsageError(OLD_API.format(env_id))
                 adapter = Adapter(env)
-                _check_step(env, env_id)
         except UsageError:
             raise
         except Exception as error:
@@ -91,14 +87,12 @@ def make_vector_env(env_id: str, num_envs: int, view_size: int | None) -> Vector
 def make_env(spec: EnvSpec, wrappers: Sequence[str], view_size: int | None, max_steps: int | None = None) -> gym.Env:
     """One ordinary Gymnasium environment. Each wrapper is named `module:callable`, and takes the environment."""
     creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-    if inspect.isclass(creator) and not (issubclass(creator, gym.Env) and _takes_seed(creator)):
+    if inspect.isclass(creator) and not issubclass(creator, gym.Env):
         raise UsageError(OLD_API.format(spec.id))
     if view_size is not None and (view_size < 3 or view_size % 2 == 0):
         raise UsageError(f"the view size must be odd and at least 3, not {view_size}")
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the papers used older versions
         env = gym.make(spec, disable_env_checker=True, **({"agent_view_size": view_size} if view_size else {}))
-    if not _takes_seed(type(env.unwrapped)):
-        raise UsageError(OLD_API.format(spec.id))
     if spec.entry_point == "ale_py.env:AtariEnv":
         env = gym.wrappers.AtariPreprocessing(env, frame_skip=4 if spec.kwargs.get("frameskip") == 1 else 1)
         env = gym.wrappers.FrameStackObservation(env, 4)
@@ -111,11 +105,9 @@ def make_env(spec: EnvSpec, wrappers: Sequence[str], view_size: int | None, max_
     return gym.wrappers.TimeLimit(env, max_steps) if max_steps else env
 
 
-def _takes_seed(cls: type[gym.Env]) -> bool:
-    parameters = inspect.signature(cls.reset).parameters.values()
-    return any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
-
-
-def _check_step(env: gym.Env, env_id: str) -> None:
-    if len(env.step(env.action_space.sample())) != 5:
-        raise UsageError(OLD_API.format(env_id))
+def _has_gymnasiums_api(core: gym.Env) -> bool:
+    parameters = inspect.signature(core.reset).parameters.values()
+    if not any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters):
+        return False
+    first = core.reset(seed=0)
+    return isinstance(first, tuple) and isinstance(first[-1], dict) and len(core.step(core.action_space.sample())) == 5

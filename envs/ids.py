@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import sys
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -12,6 +13,10 @@ MULTI_ROOMS = [(7, 4), (10, 4), (7, 8), (10, 10), (12, 10)]  # rooms, largest si
 RANDOM_DOOR_KEYS = [(5, 5, 100), (6, 5, 100), (8, 5, 250), (10, 9, 250)]  # side, view, step limit
 COMPILED = re.compile(
     r"MiniGrid-(MultiRoom|KeyCorridor|ObstructedMaze|DoorKey|\w+Crossing|Dynamic-Obstacles|FourRooms|Empty|\w*Unlock)"
+)
+OLD_API = (
+    "{} is written for old gym. Wrap it with Shimmy (pip install shimmy; shimmy.GymV21CompatibilityV0 or "
+    "GymV26CompatibilityV0) and register the result with Gymnasium"
 )
 ALIASES = {"MiniGrid-KeyCorridor-S3-R3-v0": "MiniGrid-KeyCorridorS3R3-v0"}  # as RIDE's README spells it
 
@@ -45,7 +50,11 @@ def find_spec(env_id: str) -> EnvSpec:
             importlib.import_module(package)
         except ImportError as error:
             hint = ' Atari needs the extra: pip install ".[atari]" in the checkout.' if package == "ale_py" else ""
+            if error.name == "gym":
+                raise UsageError(OLD_API.format(env_id)) from error
             raise UsageError(f"cannot import {package!r} for {env_id}: {error}.{hint}") from error
     if name not in gym.registry:
+        if module and "gym" in sys.modules:  # the module registered it with the other package
+            raise UsageError(OLD_API.format(env_id))
         raise unknown("environment", name, gym.registry)
     return gym.registry[name]

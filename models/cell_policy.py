@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from torchbeast_ext.envs import codes
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.models.layers import Linear
+from torchbeast_ext.models.layers import Linear, normalised
 from torchbeast_ext.models.policies import Inputs, Policy
 from torchbeast_ext.models.sparse import SparseLinear
 
@@ -15,9 +15,8 @@ FEATURES_PER_CELL = codes.NUM_OBJECTS * codes.NUM_STATES + codes.NUM_COLOURS
 
 
 def sparse_encoder(num_features: int, width: int) -> nn.Sequential:
-    """Two layers, each with LayerNorm and ReLU. int32 [N, K] active features -> [N, width]."""
-    first = SparseLinear(num_features, width, std=0.03)
-    return nn.Sequential(first, nn.LayerNorm(width), nn.ReLU(), Linear(width, width), nn.LayerNorm(width), nn.ReLU())
+    """int32 [N, K] active features -> [N, width]."""
+    return normalised(SparseLinear(num_features, width, std=0.03), width)
 
 
 class CellPolicy(Policy):

@@ -103,3 +103,8 @@ def orthogonal(layer: Layer, gain: float = RELU_GAIN) -> Layer:
 def dense(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
     """Dense layers from one width to the next, each followed by the activation."""
     return nn.Sequential(*(part for sizes in pairwise(widths) for part in (Linear(*sizes), activation())))
+
+
+def normalised(first: nn.Module, width: int) -> nn.Sequential:
+    """`first` and a dense layer, each followed by LayerNorm and ReLU."""
+    return nn.Sequential(first, nn.LayerNorm(width), nn.ReLU(), Linear(width, width), nn.LayerNorm(width), nn.ReLU())

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from torchbeast_ext.models.convolutions import GridConvolutions, PixelConvolutions
 from torchbeast_ext.models.distinct import SMALLEST_BATCH, distinct
-from torchbeast_ext.models.layers import Linear, dense
+from torchbeast_ext.models.layers import Linear, dense, normalised
 from torchbeast_ext.models.lstm import CoreState, EpisodicLSTM
 
 Inputs = dict[str, Tensor]
@@ -80,12 +80,13 @@ class PixelPolicy(Policy):
 
 
 class VectorPolicy(Policy):
-    """Two tanh layers for the policy and two for the value, so that large returns do not swamp the policy's."""
+    """Two layers for the policy and two for the value, so that large returns do not swamp the policy's."""
 
     def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
         super().__init__(2 * hidden_size, num_actions, lstm_layers)
-        widths = math.prod(observation_shape), hidden_size, hidden_size
-        self.towers = nn.ModuleList(dense(*widths, activation=nn.Tanh) for _ in range(2))
+        self.towers = nn.ModuleList(
+            normalised(nn.Linear(math.prod(observation_shape), hidden_size), hidden_size) for _ in range(2)
+        )
         self.policy, self.baseline = Linear(hidden_size, num_actions, gain=0.01), Linear(hidden_size, 1, gain=1.0)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:

@@ -1,6 +1,7 @@
 """Measures how readable and how faithful a CSG agent's sub-goals are, and how curiosity responds to the noisy TV."""
 
 import copy
+import re
 from collections import deque
 from statistics import fmean
 
@@ -35,12 +36,10 @@ def readability(agent, levels=LEVELS):
 
 
 def names_key_door_goal(subgoals, env):
-    """Whether sub-goals that were reached name the key, then the door, and then the goal (in KeyCorridor, the ball)."""
+    """Whether sub-goals that were reached name the key, then the door, then the goal: in KeyCorridor, the ball."""
     texts = iter(subgoal["text"] for subgoal in subgoals if subgoal["outcome"] == "reached")
-    return all(
-        any(word in text for text in texts)
-        for word in ("key", "door", "ball" if "KeyCorridor" in env else "go to the goal")
-    )
+    last = "ball|finish the task" if "KeyCorridor" in env else "go to the goal"
+    return all(any(re.search(pattern, text) for text in texts) for pattern in ("key", "door", last))
 
 
 def feasible(env, actor, limit):

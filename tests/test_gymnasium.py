@@ -105,8 +105,9 @@ def test_a_fault_stops_the_run_and_keeps_the_checkpoint(train, tmp_path, fault, 
 
 
 def test_resuming_starts_new_episodes(train):
-    train(env="toys:Clock-v0", xpid="x", total_steps=128)
-    rows = log_rows(train(env="toys:Clock-v0", xpid="x", total_steps=384, resume=True))
+    same = {"env": "toys:Clock-v0", "xpid": "x", "engine": "auto", "notes": True, "policy": None}
+    train(**same, total_steps=128)
+    rows = log_rows(train(**same, total_steps=384, resume=True))
     assert [(row["step"], row["mean_episode_return"]) for row in rows] == [(n, "3.0") for n in ("128", "256", "384")]
 
 
@@ -114,6 +115,8 @@ def test_resuming_starts_new_episodes(train):
     ("env", "message"),
     [
         ("toys:OldReset-v0", "Shimmy"),
+        ("toys:OldReturn-v0", "Shimmy"),
+        ("gym:Old-v0", "Shimmy"),
         ("toys:OldStep-v0", "Shimmy"),
         ("Pendulum-v1", "only discrete actions"),
         ("no_such_module:Env-v0", "cannot import 'no_such_module'"),

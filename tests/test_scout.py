@@ -109,6 +109,13 @@ def test_only_what_never_worked_is_ruled_out():
     assert offered[0, :, codes.TOGGLE].float().mean().item() == pytest.approx(16 / 101, abs=0.02)
 
 
+def test_what_always_loses_is_ruled_out():
+    mask, frames = FutilityMask(Constant(), 7), views(*[((codes.LAVA, 0, 0), NOTHING)] * 101)
+    keys, action = column(*[0] * 101), column(*[codes.FORWARD] * 100)
+    mask.update(rollout_of({"frame": frames, "frame_key": keys, "done": keys == 0}, {"frame_key": action}, action))
+    assert mask.draw(frames[:1], None).flatten().nonzero().tolist() == [[codes.FORWARD]]
+
+
 def note(state, image, start, action):
     inputs = {"frame": image.copy(), "done": start, "last_action": action}
     return notes.take_notes({name: torch.tensor(np.array([[value]])) for name, value in inputs.items()}, state)

@@ -68,6 +68,11 @@ class OldReset(Clock):
         return np.zeros(1, np.float32)
 
 
+class OldReturn(Clock):
+    def reset(self, **_):
+        return np.zeros(1, np.float32)
+
+
 class OldStep(Clock):
     def step(self, action):
         return np.zeros(1, np.float32), 0.0, False, {}
@@ -110,4 +115,5 @@ gym.register("Clock-v0", Clock, max_episode_steps=3)
 for fault in ("raise", "die", "nan"):
     gym.register(f"Clock-{fault}-v0", Clock, max_episode_steps=3, kwargs={"fault": fault})
 gym.register("OldReset-v0", OldReset)
-gym.register("OldStep-v0", OldStep)
+gym.register("OldReturn-v0", OldReturn)
+gym.register("OldStep-v0", OldStep, max_episode_steps=5)

@@ -56,7 +56,7 @@ POLICIES = Registry(
         "embedded": ("models.embedded:EmbeddedPolicy", "the CSG paper's: embedded cells and a dense layer"),
         "grid": ("models.policies:GridPolicy", "RIDE's convolutions and dense layers"),
         "pixels": ("models.policies:PixelPolicy", "MonoBeast's Atari network"),
-        "vector": ("models.policies:VectorPolicy", "separate tanh layers for policy and value"),
+        "vector": ("models.policies:VectorPolicy", "separate dense layers for policy and value"),
     },
 )
 

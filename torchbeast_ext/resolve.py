@@ -63,23 +63,21 @@ def resolve(given: Mapping[str, Any]) -> Settings:
 
 
 def resolve_resumed(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
-    """The settings of a run that goes on from a checkpoint."""
-    given = normalise(given)
-    if "model" in given:
-        given["model"] = method_name({"model": given["model"]})
-    if given.get("engine") == "auto":
-        del given["engine"]
-    if given.get("policy") == "upstream":
-        del given["policy"]
-    _refuse_change({"model": saved["model"]}, {"model": given.get("model", saved["model"])})
-    values = dict(saved) | given
+    """The settings of a run that goes on from a checkpoint. `refuse_changes` checks them once the task is known."""
+    values = dict(saved) | normalise(given)
+    values["model"] = method_name(values)
+    refuse_changes({"model": saved["model"]}, values)
     if "lr_horizon" not in given and 0 < saved["lr_horizon"] < _number(values["total_steps"]):
         raise UsageError(
             f"the run's learning rate reaches zero at {saved['lr_horizon']:,} frames. Raise --lr_horizon to go further"
         )
-    settings = validate(values)
-    _refuse_change(validate(saved).model_dump(exclude=ADJUSTABLE), settings.model_dump())
-    return settings
+    return validate(values)
+
+
+def refuse_changes(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    changed = (name for name in saved if name not in ADJUSTABLE and wanted[name] != saved[name])
+    if changes := [f"{name} was {saved[name]!r}, not {wanted[name]!r}" for name in changed]:
+        raise UsageError(f"cannot resume with other settings: {'; '.join(changes)}")
 
 
 def normalise(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,11 +102,6 @@ def validate(values: Mapping[str, Any]) -> Settings:
         elif first["loc"]:
             message = f"{first['loc'][0]} {message}, not {first['input']!r}"
         raise UsageError(message) from None
-
-
-def _refuse_change(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    if changes := [f"{name} was {old!r}, not {wanted[name]!r}" for name, old in saved.items() if wanted[name] != old]:
-        raise UsageError(f"cannot resume with other settings: {'; '.join(changes)}")
 
 
 def _number(value: Any) -> float:

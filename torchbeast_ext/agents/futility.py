@@ -1,4 +1,4 @@
-"""Learns which actions do nothing, from the cell ahead and the carried object, and mostly rules them out."""
+"""Learns which actions do nothing or lose, from the cell ahead and the carried object, and mostly rules them out."""
 
 import numpy as np
 import torch
@@ -68,12 +68,12 @@ class FutilityMask(nn.Module):
         return torch.rand(tries.shape, generator=generator) < torch.from_numpy(EAGERNESS / (tries + 4 * EAGERNESS))
 
     def update(self, rollout: Rollout) -> None:
-        """An action has an effect if it changes the view, is rewarded or ends the episode."""
+        """An action has an effect if it is paid, or changes the view without ending the episode."""
         tried = (
             torch.from_numpy(_situations_of(rollout.inputs["frame"][:-1])) * self.num_actions + rollout.action
         ).flatten()
         changed = rollout.inputs["frame_key"][:-1] != rollout.successor["frame_key"]
-        worked = (changed | rollout.terminated | (rollout.reward != 0)).flatten().long()
+        worked = ((changed & ~rollout.terminated) | (rollout.reward > 0)).flatten().long()
         self.counts.index_add_(0, tried, torch.stack([torch.ones_like(worked), worked], dim=1))
         tries, effects = self.counts.unbind(1)
         self.odds.copy_((PATIENCE * (effects + 1) / (tries + 1)).view_as(self.odds))

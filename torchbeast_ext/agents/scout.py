@@ -21,7 +21,7 @@ class ScoutSettings(FirstsSettings):
     notes: bool = True
     """Keep a map of the episode by dead reckoning. It applies to MiniGrid's view."""
     futility_mask: bool = True
-    """Learn which actions do nothing, and mostly rule them out. It applies to MiniGrid's view."""
+    """Learn which actions do nothing or lose, and mostly rule them out. It applies to MiniGrid's view."""
 
     def for_task(self, task: Task) -> dict[str, object]:
         is_view = task.kind == "view"

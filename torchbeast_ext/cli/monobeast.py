@@ -14,7 +14,7 @@ from torchbeast_ext.registry import METHOD_ALIASES
 from torchbeast_ext.settings import Settings
 
 TEST_EPISODES = 10
-RIDE_MODELS = {"ride", "rnd", *METHOD_ALIASES}
+RIDE_MODELS = {"ride", "rnd", "icm", *METHOD_ALIASES}
 RIDE_FLAGS = ("--total_frames", "--max_grad_norm", "--intrinsic_reward_coef")  # MonoBeast has none of these
 RIDE_DEFAULTS = {
     "preset": "ride-paper",
@@ -34,6 +34,8 @@ def upstream_defaults(choice: Mapping[str, Any], argv: Sequence[str]) -> dict[st
         return {}
     if model == "oneride":
         return {"preset": "thesis", "env": "MiniGrid-MultiRoom-N2-S4-v0"}
+    if model == "csg":
+        return {"preset": "csg-paper", "env": "MiniGrid-DoorKey-Rand-5x5-v0"}
     if model in RIDE_MODELS or (model is None and flags.intersection(RIDE_FLAGS)):
         has_bonus = model not in (None, "vanilla")
         return {name: value for name, value in RIDE_DEFAULTS.items() if has_bonus or name != "intrinsic_reward_coef"}

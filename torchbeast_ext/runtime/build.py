@@ -47,7 +47,7 @@ class CompileNotice(event.Listener):
     def on_start(self, _event: Any) -> None:
         if not self.said:
             self.said = True
-            log.info("Compiling. This takes about 20 s, once.")
+            log.info("Compiling. This takes up to 30 s, once.")
 
     def on_end(self, _event: Any) -> None:
         pass

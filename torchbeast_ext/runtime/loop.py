@@ -13,7 +13,7 @@ import torch
 
 from torchbeast_ext.envs.batch import Levels
 from torchbeast_ext.envs.factory import EnvFactory
-from torchbeast_ext.resolve import resolve, resolve_resumed
+from torchbeast_ext.resolve import refuse_changes, resolve, resolve_resumed
 from torchbeast_ext.runtime import build, checkpoint, cores
 from torchbeast_ext.runtime.evaluation import evaluate
 from torchbeast_ext.runtime.progress import Progress
@@ -45,18 +45,14 @@ def train(given: Mapping[str, Any], launcher_defaults: Mapping[str, Any] | None 
     """Train with the settings `given`. Nothing is written until all of them have been checked."""
     with ExitStack() as stack:
         stack.enter_context(build.announcing_compilation())
-        factory, settings = build.make_factory(_settings(given, launcher_defaults or {}))
+        factory, settings = _prepare(given, launcher_defaults or {})
         agent = build.make_agent(factory.task, settings)
         folder = RunFolder.claim(settings)
         stack.callback(folder.release)
         signals = stack.enter_context(DeferredSignals())
 
         workers = settings.num_actors if factory.engine == "gymnasium" else 0
-        first_level = (
-            first_level_seed(settings.seed, "fixed levels") if settings.env_seed is None else settings.env_seed
-        )
-        levels = Levels(first_level, settings.num_levels) if settings.num_levels else None
-        envs = factory.batch(settings.num_envs, {*agent.extras, *agent.actor.extras}, levels, workers)
+        envs = factory.batch(settings.num_envs, {*agent.extras, *agent.actor.extras}, _fixed_levels(settings), workers)
         stack.enter_context(closing(envs))
         # Python environments in this process would hold the interpreter's lock, and starve the learner.
         starves = factory.engine == "gymnasium" and not workers
@@ -71,19 +67,24 @@ def train(given: Mapping[str, Any], launcher_defaults: Mapping[str, Any] | None 
         return _Run(Trainer(agent, envs, settings, pool), factory, folder).train(signals)
 
 
-def _settings(given: Mapping[str, Any], launcher_defaults: Mapping[str, Any]) -> Settings:
+def _prepare(given: Mapping[str, Any], launcher_defaults: Mapping[str, Any]) -> tuple[EnvFactory, Settings]:
     wanted = {**launcher_defaults, **given}
-    if wanted.get("resume") and (saved := saved_settings(wanted)):
-        return resolve_resumed(saved, given)
-    return resolve(wanted)
+    if not (wanted.get("resume") and (saved := saved_settings(wanted))):
+        return build.make_factory(resolve(wanted))
+    factory, settings = build.make_factory(resolve_resumed(saved, given))
+    refuse_changes(saved, settings.model_dump())
+    return factory, settings
+
+
+def _fixed_levels(settings: Settings) -> Levels | None:
+    first = first_level_seed(settings.seed, "fixed levels") if settings.env_seed is None else settings.env_seed
+    return Levels(first, settings.num_levels) if settings.num_levels else None
 
 
 def _introduce(settings: Settings, factory: EnvFactory, folder: RunFolder) -> None:
     log.info("Training %s on %s with the %s engine, in %s", settings.model, settings.env, factory.engine, folder.path)
     if factory.engine == "compiled" and settings.num_actors:
-        log.info(
-            "--num_actors has no effect: the compiled engine steps all %d environments at once.", settings.num_envs
-        )
+        log.info("--num_actors has no effect: the compiled engine steps all the environments at once.")
     if factory.ignores_mission:
         log.info("The agent sees the image alone: the task's mission text is ignored.")
 
@@ -137,10 +138,9 @@ class _Run:
         if not settings.eval_interval or self.trainer.frames % settings.eval_interval >= settings.frames_per_rollout:
             return {"eval_return": None, "eval_success_rate": None}
         seed = first_level_seed(settings.seed, "evaluation in training")
+        actor = copy.deepcopy(self.trainer.agent.actor).eval()
         with torch.random.fork_rng([]):
-            result = evaluate(
-                copy.deepcopy(self.trainer.agent.actor).eval(), self.factory, settings.eval_episodes, seed
-            )
+            result = evaluate(actor, self.factory, settings.eval_episodes, seed)
         return {"eval_return": result.mean_return, "eval_success_rate": result.success_rate}
 
     def _save(self) -> None:

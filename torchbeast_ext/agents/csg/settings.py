@@ -49,7 +49,7 @@ class CsgSettings(GanSettings, FirstsSettings):
     navigator_win_reward: NonNegativeFloat = 0.0
     """What the navigator gets for a win, whatever its sub-goal. The authors' code pays 1."""
     side_effect_cost: NonNegativeFloat = 0.05
-    """What the navigator pays for moving or opening a thing, unless that is its sub-goal."""
+    """If above 0, moving or opening a thing that the sub-goal does not name costs this, and forfeits its reward."""
     subgoal_cost: NonNegativeFloat = 0.01
     """What the generator pays for each sub-goal."""
     abandon_cost: NonNegativeFloat = 0.03

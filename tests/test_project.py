@@ -1,0 +1,130 @@
+"""The package as a whole: its layers, its installation, its docs and its scripts."""
+
+import ast
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import pytest
+from support import ENVIRONMENT, ROOT, TESTS, log_rows, meta, run
+
+import torchbeast_ext
+from torchbeast_ext.registry import METHODS
+
+LAYERS = [{"envs"}, {"models"}, {"learners", "bonuses"}, {"agents"}, {"runtime"}, {"analysis"}, {"cli"}]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def sources(package):
+    return (ROOT / "torchbeast_ext" / package).resolve().rglob("*.py")
+
+
+def call(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_imports_point_one_way():
+    for height, layer in enumerate(LAYERS):
+        for package in layer:
+            forbidden = set().union(*LAYERS[height:]) - {package}
+            for path in sources(package):
+                for node in ast.walk(ast.parse(path.read_text())):
+                    if isinstance(node, ast.Import | ast.ImportFrom):
+                        names = [f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for alias in node.names]
+                        assert not [
+                            n for n in names if n.startswith(tuple(f"torchbeast_ext.{f}" for f in forbidden))
+                        ], path
+
+
+def test_the_runtime_names_no_method():
+    for path in sources("runtime"):
+        assert not set(re.findall(r"[\w-]+", path.read_text().lower())) & set(METHODS), path
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_trains_from_an_empty_folder(tmp_path, source):
+    checkout, site, empty = tmp_path / "checkout", tmp_path / "site", tmp_path / "empty"
+    shutil.copytree(ROOT, checkout, symlinks=True, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"))
+    if source == "wheel":
+        call(sys.executable, "-m", "build", "--outdir", tmp_path, checkout)  # by way of the source archive
+        target = next(tmp_path.glob("*.whl"))
+    else:
+        shutil.copy(ROOT / ".gitignore", checkout)
+        call("sh", "-c", "git init && git add . && git -c user.name=x -c user.email=x@x commit -m x", cwd=checkout)
+        target = f"git+{checkout.as_uri()}"
+    call(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, target)
+    assert {path.name for path in site.iterdir() if "dist-info" not in path.name} == {"torchbeast_ext", "bin"}
+    assert (site / "torchbeast_ext" / "py.typed").exists()
+
+    empty.mkdir()
+    options = {"cwd": empty, "env": ENVIRONMENT | {"PYTHONPATH": str(site)}}
+    flags = ["--env", "MiniGrid-Empty-5x5-v0", "--model", "oneride", "--total_steps", 2000, "--savedir", "."]
+    call(site / "bin" / "torchbeast-ext", "train", *flags, **options)
+    assert meta(empty / "latest")["successful"]
+    assert list((site / "torchbeast_ext" / "envs" / "engine").rglob("kernels*.nbi")), "another copy was run"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_run(page, tmp_path):
+    """Training is cut to one rollout more each time, as the results scripts cover the full runs."""
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines() if not line.startswith("run_scripts/")]
+    for number, line in enumerate(lines):
+        program, *words = shlex.split(line.removeprefix("python -m "), comments=True)
+        if words[0] == "train" or (program.endswith("monobeast") and "--mode" not in words):
+            words += ["--total_steps", 1 + 1024 * number * ("--resume" in words)]
+        run(*words, module=program.replace("-", "_"), cwd=tmp_path)
+    for block in blocks(page, "python"):
+        call(sys.executable, "-c", block, cwd=tmp_path)
+    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / link).exists()
+
+
+def test_the_tables_in_the_docs_are_the_committed_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "run_scripts")
+    import results
+
+    for page in PAGES:
+        assert results.with_current_tables(page.read_text()) == page.read_text(), page
+    for name, cases in results.EXPERIMENTS.items():
+        assert len(results.read(name)) == sum(case.seeds for case in cases), name
+
+
+def test_an_experiment_runs_with_its_checks(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(ROOT / "run_scripts")
+    import results
+
+    monkeypatch.setattr(results, "ROOT", tmp_path)
+    monkeypatch.setattr(results, "EVAL_EPISODES", 5)
+    for name, figure in [("csg-ablation", "imposed and reached"), ("csg-noise", "samples that keep the ball")]:
+        case = results.EXPERIMENTS[name][-1]._replace(budget=2048)
+        if name == "csg-ablation":
+            case = case._replace(checks=lambda agent, case=case: case.checks.func(agent, levels=10))
+        _, row = results.run((name, case, 1))
+        assert (row["frames"], row["solved_at"]) == (2048, "")
+        assert 0 <= row[figure] <= 1
+
+
+def test_the_benchmark_runs():
+    out = call(sys.executable, ROOT / "run_scripts" / "benchmark.py", "memory", "--scale", 0.004)
+    assert re.search(r"\| Scout( \| \d+){4} \|", out)
+
+
+@pytest.mark.parametrize("name", ["scout", "oneride", "csg"])
+def test_a_run_of_format_1_opens_and_resumes(tmp_path, name):
+    with tarfile.open(TESTS / "format-1" / f"{name}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    agent, rows = torchbeast_ext.load(tmp_path / name), log_rows(tmp_path / name)
+    assert agent.evaluate(50).mean_return > 0.8
+    result = torchbeast_ext.train(
+        savedir=tmp_path, xpid=name, resume=True, total_steps=agent.frames + 1, stop_at_return=None
+    )
+    assert log_rows(result)[:-1] == rows
