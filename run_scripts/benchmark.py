@@ -27,6 +27,9 @@ TRAINING = {  # name: flags, frames
     "RIDE, `--preset ride-paper`, KeyCorridorS3R1": ("--preset ride-paper --env MiniGrid-KeyCorridorS3R1-v0", 32_000),
     "Scout, KeyCorridorS4R3": ("--env MiniGrid-KeyCorridorS4R3-v0", 500_000),
     "Scout, ObstructedMaze-Full-v1": ("--env MiniGrid-ObstructedMaze-Full-v1", 500_000),
+    "CSG, DoorKey-Rand-5x5": ("--model csg --env MiniGrid-DoorKey-Rand-5x5-v0", 100_000),
+    "CSG, DoorKey-Rand-10x10": ("--model csg --env MiniGrid-DoorKey-Rand-10x10-v0", 100_000),
+    "CSG, `--preset csg-paper`, DoorKey-Rand-5x5": ("--preset csg-paper --env MiniGrid-DoorKey-Rand-5x5-v0", 30_000),
 }
 
 
