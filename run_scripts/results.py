@@ -123,7 +123,7 @@ def frames_table(name):
 
 def checks_table(name):
     """A column for each case."""
-    cases, keys = list(cases_with_rows(name)), list(read(name)[0])
+    cases, keys = list(cases_with_rows(name)), list(max(read(name), key=len, default=["eval_return"]))
     lines = [["", *(label(name, case) for case, _ in cases)]]
     lines += [[key, *(spread(rows, key) for _, rows in cases)] for key in keys[keys.index("eval_return") + 1 :]]
     return markdown(lines)
