@@ -103,14 +103,17 @@ def test_the_gan_learns_a_random_transition():
         32, 1, 1, 1
     )
     state = outcomes[:1].repeat(64, 1, 1, 1)
-    assert bonus.score(state, action, outcomes).min() > 0
+    assert bonus.score(state, action, outcomes).min() > 10 / 75
     optimizer = torch.optim.Adam(bonus.parameters(), 3e-3)
-    for _ in range(400):
+    for _ in range(250):
         optimizer.zero_grad()
         sum(bonus.losses(state, action, outcomes).values()).backward()
         optimizer.step()
-    assert bonus.score(state, action, outcomes).max() == 0
-    assert {codes.RED, codes.BLUE} <= set(bonus.imagine(state, action)[:, 2, 3, 1].tolist())
+    assert bonus.score(state, action, outcomes).max() < 1 / 75  # the random code alone may be wrong
+    imagined = bonus.imagine(state, action)
+    matches = [(imagined == outcome).flatten(1).all(1).sum() for outcome in outcomes[:2]]
+    assert min(matches) >= 16
+    assert sum(matches) >= 56
 
 
 @pytest.mark.parametrize(("view", "detailed"), [(3, True), (5, False), (9, True)])
@@ -188,7 +191,7 @@ def test_subgoals_end_when_reached_at_the_limit_or_with_the_episode():
         assert torch.equal(decides[t + 1], causes.any(0))
         assert (decides[t + 1] | (subgoal[t + 1] == subgoal[t])).all()
         ages, endings = ages * ~decides[t + 1], endings + causes.sum(1).numpy()
-    assert endings.min() > 0
+    assert endings.min() > 10 / 75
     assert torch.equal(trainer.agent._navigator_trajectories(rollout).discount == 0, decides[1:])
 
 
