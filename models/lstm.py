@@ -5,6 +5,7 @@ gradients once for the whole rollout.
 """
 
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from numba import njit
 from torch import Tensor, nn
 
-from torchbeast_ext.models.layers import fixed_weights, linear, product, weight_gradient
+from torchbeast_ext.models.layers import derived, fixed_weights, linear, product, weight_gradient
 
 CoreState = tuple[Tensor, ...]
 
@@ -37,8 +38,8 @@ class EpisodicLSTM(nn.LSTM):
         """
         h, c = (part.numpy().copy() for part in state)
         for layer, (input_weight, hidden_weight, input_bias, hidden_bias) in enumerate(self.all_weights):
-            drive = linear(x, input_weight, input_bias + hidden_bias)
-            tape = _run(drive.detach(), hidden_weight, rows, done, h[layer], c[layer])
+            drive = linear(x, input_weight, derived((self, layer), partial(torch.add, input_bias, hidden_bias)))
+            tape = _run(drive.detach().numpy(), hidden_weight, rows, done, h[layer], c[layer])
             x, rows = torch.from_numpy(tape.hs[1:].reshape(-1, self.hidden_size)), None
             if drive.requires_grad:
                 x = _Recurrence.apply(drive, hidden_weight, x, tape)
@@ -56,17 +57,16 @@ class _Tape(NamedTuple):
     cs: np.ndarray  # [T + 1, B, H]
 
 
-@torch.no_grad()
-def _run(drive: Tensor, weight: Tensor, rows: Tensor | None, done: Tensor, h: np.ndarray, c: np.ndarray) -> _Tape:
+def _run(drive: np.ndarray, weight: Tensor, rows: Tensor | None, done: Tensor, h: np.ndarray, c: np.ndarray) -> _Tape:
     steps, batch, width = *done.shape, h.shape[1]
     index = (np.arange(steps * batch) if rows is None else rows.numpy()).reshape(steps, batch)
     keep = np.ascontiguousarray(~done.numpy(), np.float32)
     hs, cs = np.empty((2, steps + 1, batch, width), np.float32)
     hs[0], cs[0] = h, c
-    tape, driven = _Tape(index, keep, np.empty((steps, batch, 4 * width), np.float32), hs, cs), drive.numpy()
-    with fixed_weights() if steps > 1 else nullcontext():
+    tape = _Tape(index, keep, np.empty((steps, batch, 4 * width), np.float32), hs, cs)
+    with fixed_weights() if torch.is_grad_enabled() or steps > 1 else nullcontext():
         for t in range(steps):
-            _cell(product(torch.from_numpy(hs[t]), weight).numpy(), driven, t, *tape)
+            _cell(product(torch.from_numpy(hs[t]), weight).numpy(), drive, t, *tape)
     return tape
 
 

@@ -69,6 +69,8 @@ class SubgoalGenerator(nn.Module):
     def forward(self, inputs: Tensors, core_state: tuple[Tensor, ...] = ()) -> tuple[Tensors, tuple[Tensor, ...]]:
         """It gives a value at every step. Its logits count only where `inputs["decides"]`."""
         outputs, core_state = self.network(inputs, core_state)
+        if not (self.masks or self.prior.any()):
+            return outputs, core_state
         rows = inputs["decides"].flatten().nonzero().squeeze(1)
         offsets = self.offsets(inputs["frame"].flatten(0, 1).numpy()[rows.numpy()])
         logits = outputs["policy_logits"]
