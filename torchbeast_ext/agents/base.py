@@ -21,7 +21,6 @@ class Actor(nn.Module):
     """
 
     policy: nn.Module  # the network that picks actions; `model_state_dict` in a checkpoint
-    extras: Collection[str] = ()  # what it needs of the environment beside `frame`
 
     def initial_state(self, batch_size: int) -> Tensors:
         raise NotImplementedError

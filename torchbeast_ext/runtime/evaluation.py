@@ -32,7 +32,7 @@ def evaluate(actor: Actor, factory: EnvFactory, episodes: int, level_seed: int, 
     running, returns, lengths = np.zeros(count), [], []
     steps = np.zeros(count, np.int64)
     player = Player(actor, count, None if greedy else torch.Generator().manual_seed(level_seed))
-    with closing(factory.batch(count, actor.extras, max_steps=MAX_EPISODE_STEPS)) as envs:
+    with closing(factory.batch(count, max_steps=MAX_EPISODE_STEPS)) as envs:
         player.start(envs.reset(level_seed))
         while owed.any():
             step = envs.step(player.act()["action"].numpy()[0])

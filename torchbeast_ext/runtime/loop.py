@@ -52,7 +52,7 @@ def train(given: Mapping[str, Any], launcher_defaults: Mapping[str, Any] | None 
         signals = stack.enter_context(DeferredSignals())
 
         workers = settings.num_actors if factory.engine == "gymnasium" else 0
-        envs = factory.batch(settings.num_envs, {*agent.extras, *agent.actor.extras}, _fixed_levels(settings), workers)
+        envs = factory.batch(settings.num_envs, agent.extras, _fixed_levels(settings), workers)
         stack.enter_context(closing(envs))
         # Python environments in this process would hold the interpreter's lock, and starve the learner.
         starves = factory.engine == "gymnasium" and not workers
