@@ -9,7 +9,7 @@ packages = {*find_packages(include=["torchbeast_ext*"]), *(f"torchbeast_ext.{nam
 
 setup(
     name="torchbeast_ext",
-    version="0.1.0",
+    version="0.2.0",
     description="Fast research on exploration in sparse-reward, procedurally generated worlds",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -19,19 +19,33 @@ setup(
     package_dir={"torchbeast_ext": "torchbeast_ext", **{f"torchbeast_ext.{name}": name for name in NESTED}},
     package_data={"torchbeast_ext": ["py.typed"]},
     install_requires=[
+        "cloudpickle>=3.0",
         "filelock>=3.13",
+        "grpcio>=1.66",
         "gymnasium>=1.1",
         "minigrid>=3.4",
         "numba>=0.61",
         "numpy>=2.0",
         "pillow>=10.1",
+        "protobuf>=5.27",
         "pydantic>=2.7",
         "torch>=2.6",
         "tqdm>=4.66",
     ],
     extras_require={
         "atari": ["ale-py>=0.11", "opencv-python-headless>=4.10"],
-        "dev": ["build>=1.2", "hypothesis>=6.100", "mypy>=1.11", "psutil>=5.9", "pytest>=8", "ruff>=0.6"],
+        "dev": [
+            "build>=1.2",
+            "hypothesis>=6.100",
+            "mypy>=1.11",
+            "psutil>=5.9",
+            "pytest>=8",
+            "pytest-xdist>=3.5",
+            "ruff>=0.6",
+        ],
+        "slurm": ["submitit>=1.5"],
+        "tensorboard": ["tensorboard>=2.18"],
+        "wandb": ["wandb>=0.19"],
     },
     entry_points={"console_scripts": ["torchbeast-ext = torchbeast_ext.cli.main:main"]},
 )

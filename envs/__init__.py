@@ -1,5 +1,7 @@
 """Tasks: the papers' ids, the compiled MiniGrid engine, and the path for any other Gymnasium environment."""
 
+from collections.abc import Collection
+
 from gymnasium.vector import VectorEnv
 
 from torchbeast_ext.envs.ids import register_paper_ids
@@ -9,11 +11,12 @@ __all__ = ["make_vec"]
 register_paper_ids()
 
 
-def make_vec(env_id: str, num_envs: int, view_size: int | None = None) -> VectorEnv:
+def make_vec(env_id: str, num_envs: int, view_size: int | None = None, extras: Collection[str] = ()) -> VectorEnv:
     """A Gymnasium vector environment with same-step autoreset, compiled where the engine has the task.
 
-    `reset(seed=s)` gives copy i the level that `minigrid` gives for seed s + i.
+    `reset(seed=s)` gives copy i the level that `minigrid` gives for seed s + i. `extras` adds a MiniGrid task's
+    "grid" or "panorama" to the observations.
     """
     from torchbeast_ext.envs.factory import make_vector_env  # Numba loads only when it is needed
 
-    return make_vector_env(env_id, num_envs, view_size)
+    return make_vector_env(env_id, num_envs, view_size, extras)

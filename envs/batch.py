@@ -1,16 +1,24 @@
 """The interface between training and any source of experience."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from torchbeast_ext.errors import UsageError
+
 Observations = dict[str, np.ndarray]
 """[B, ...] arrays: always `frame`, and on request the extras below."""
 
-Extra = Literal["grid", "grid_key", "frame_key"]
-"""`grid` is MiniGrid's whole map, [W, H, 3], with the agent drawn in. A key is an int64 hash of its namesake."""
+Extra = Literal["grid", "panorama", "frame_key", "grid_key", "position_key"]
+"""All but `frame_key` need MiniGrid.
+
+- grid: the whole map, [W, H, 3], with the agent drawn in.
+- panorama: the views to the east, south, west and north, [4, V, V, 3].
+- a key: an int64 that stands for its namesake. The position is the agent's cell.
+"""
 
 FrameKind = Literal["view", "cells", "image", "planes", "vector"]
 """What a frame holds:
@@ -31,6 +39,9 @@ class Task:
     num_actions: int
     kind: FrameKind
     is_minigrid: bool = False
+    # MiniGrid's alone. An agent that reads only the view can play tasks that differ in these.
+    grid_shape: tuple[int, ...] | None = field(default=None, compare=False, repr=False)
+    max_steps: int | None = field(default=None, compare=False, repr=False)
 
 
 class Step(NamedTuple):
@@ -41,6 +52,7 @@ class Step(NamedTuple):
     terminated: np.ndarray  # [B] bool
     truncated: np.ndarray  # [B] bool
     successor: Observations  # what the action led to, always in the action's own episode
+    # A source that lacks some successors adds `real` [B] to them, false for those. No bonus is paid or trained there.
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,16 @@ class Levels:
     def seed(self, copy_seed: int, episode: int) -> int:
         """The level of the given episode of the copy that was reset with `copy_seed`."""
         return self.first + int(np.random.SeedSequence([copy_seed, episode]).generate_state(1)[0]) % self.count
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a batch is to show and do, beyond the task's own rules."""
+
+    extras: Collection[str] = ()
+    levels: Levels | None = None
+    max_steps: int | None = None  # cuts off the episodes of a Gymnasium task, which may have no limit of its own
+    ignore_wins: bool = False  # a step that is paid does not end its episode
 
 
 class EnvBatch(ABC):
@@ -77,3 +99,21 @@ class EnvBatch(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release processes and windows."""
+
+
+class EnvSource(ABC):
+    """Makes batches of one task."""
+
+    task: Task
+    engine: str
+    ignores_mission = False  # whether the task has a mission text, which frames leave out
+    render_mode: str | None = None
+    remote = True  # whether other processes step the batches
+
+    @abstractmethod
+    def batch(self, num_envs: int, request: Request, num_workers: int = 0) -> EnvBatch: ...
+
+    def check(self, request: Request) -> None:
+        """Refuse what these environments cannot give."""
+        if not self.task.is_minigrid and (missing := set(request.extras) - {"frame_key"}):
+            raise UsageError(f"the method needs the {' and '.join(sorted(missing))}, which only a MiniGrid task has")

@@ -1,6 +1,6 @@
 """A batch of Gymnasium environments in this process."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import gymnasium as gym
@@ -8,17 +8,15 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from torchbeast_ext.envs.adapter import Adapter
-from torchbeast_ext.envs.batch import EnvBatch, Levels, Observations, Step
+from torchbeast_ext.envs.batch import EnvBatch, Observations, Request, Step
 from torchbeast_ext.envs.keys import with_keys
-from torchbeast_ext.errors import TrainingError, describe
+from torchbeast_ext.errors import EnvironmentFailure, describe
 
 
 class GymBatch(EnvBatch):
-    def __init__(
-        self, make: Callable[[], gym.Env], num_envs: int, extras: Collection[str] = (), levels: Levels | None = None
-    ) -> None:
-        self.num_envs, self.extras = num_envs, extras
-        makers = [lambda: Adapter(make(), extras, levels)] * num_envs
+    def __init__(self, make: Callable[[], gym.Env], request: Request, num_envs: int) -> None:
+        self.num_envs, self.extras = num_envs, request.extras
+        makers = [lambda: Adapter(make(), request)] * num_envs
         with _reporting_failures():
             self._envs = SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
 
@@ -47,4 +45,4 @@ def _reporting_failures() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise TrainingError(f"the environment raised {describe(error)}") from error
+        raise EnvironmentFailure(f"the environment raised {describe(error)}") from error

@@ -33,6 +33,7 @@ def register_paper_ids() -> None:
     for side, view, limit in RANDOM_DOOR_KEYS:
         layout = {"size": side, "agent_view_size": view, "max_steps": limit}
         register(f"DoorKey-Rand-{side}x{side}", f"{ours}:RandomDoorKeyEnv", **layout)
+    gym.register("Mock", "torchbeast_ext.envs.atari:Mock")
 
 
 def compiled_ids() -> list[str]:

@@ -1,9 +1,14 @@
 """State keys, by which visits are counted."""
 
 from collections.abc import Collection
+from typing import Any
 
 from torchbeast_ext.envs.batch import Observations
 from torchbeast_ext.hashing import hash_rows
+
+
+def position_key(x: Any, y: Any) -> Any:
+    return x << 32 | y
 
 
 def with_keys(seen: Observations, extras: Collection[str]) -> Observations:

@@ -1,7 +1,7 @@
 """A batch of environments shared out among worker processes."""
 
-import multiprocessing
 import signal
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
@@ -11,32 +11,42 @@ import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from torchbeast_ext.envs.batch import EnvBatch, Observations, Step
-from torchbeast_ext.errors import TrainingError
+from torchbeast_ext.errors import EnvironmentFailure
+from torchbeast_ext.processes import SPAWN
 
 SECONDS_TO_CLOSE = 2
 
 
-class WorkerBatch(EnvBatch):
-    """Each worker steps `make(n)`, a batch of its share n. The results do not depend on the number of workers."""
+class SharedOutBatch(EnvBatch):
+    """A batch whose copies are split among several smaller ones. The results do not depend on how many."""
+
+    def __init__(self, num_envs: int, num_parts: int) -> None:
+        self.num_envs, self.shares = num_envs, np.array_split(np.arange(num_envs), min(num_parts, num_envs))
+
+    @abstractmethod
+    def call(self, method: str, arguments: list[Any]) -> list[Any]:
+        """Call "reset" or "step" on each part, with its own argument."""
+
+    def reset(self, seed: int) -> Observations:
+        return _join(self.call("reset", [seed + int(share[0]) for share in self.shares]))
+
+    def step(self, actions: np.ndarray) -> Step:
+        steps = self.call("step", [actions[share] for share in self.shares])
+        return steps[0] if len(steps) == 1 else Step(*(_join(parts) for parts in zip(*steps, strict=True)))
+
+
+class WorkerBatch(SharedOutBatch):
+    """Each worker steps `make(n)`, a batch of its share n."""
 
     def __init__(self, make: Callable[[int], EnvBatch], num_envs: int, num_workers: int) -> None:
-        self.num_envs = num_envs
-        self._shares = np.array_split(np.arange(num_envs), min(num_workers, num_envs))
+        super().__init__(num_envs, num_workers)
         self._workers = []
-        context = multiprocessing.get_context("spawn")
-        for share in self._shares:
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, CloudpickleWrapper(make), len(share)), daemon=True)  # type: ignore[arg-type]
+        for share in self.shares:
+            ours, theirs = SPAWN.Pipe()
+            process = SPAWN.Process(target=_serve, args=(theirs, CloudpickleWrapper(make), len(share)), daemon=True)  # type: ignore[arg-type]
             process.start()
             theirs.close()
             self._workers.append((process, ours))
-
-    def reset(self, seed: int) -> Observations:
-        return _join(self._call("reset", [seed + int(share[0]) for share in self._shares]))
-
-    def step(self, actions: np.ndarray) -> Step:
-        steps = self._call("step", [actions[share] for share in self._shares])
-        return Step(*(_join(parts) for parts in zip(*steps, strict=True)))
 
     def close(self) -> None:
         for _, connection in self._workers:
@@ -46,7 +56,7 @@ class WorkerBatch(EnvBatch):
             process.kill()
             process.join()
 
-    def _call(self, method: str, arguments: list[Any]) -> list[Any]:
+    def call(self, method: str, arguments: list[Any]) -> list[Any]:
         for (_, connection), argument in zip(self._workers, arguments, strict=True):
             with suppress(OSError):  # a dead worker is reported below
                 connection.send((method, argument))
@@ -56,8 +66,8 @@ class WorkerBatch(EnvBatch):
                 replies.append(connection.recv())
             except (EOFError, OSError):
                 process.join(SECONDS_TO_CLOSE)
-                raise TrainingError(f"an environment worker died with exit code {process.exitcode}") from None
-            if isinstance(replies[-1], TrainingError):
+                raise EnvironmentFailure(f"an environment worker died with exit code {process.exitcode}") from None
+            if isinstance(replies[-1], EnvironmentFailure):
                 raise replies[-1]
         return replies
 
@@ -78,5 +88,5 @@ def _serve(connection: Connection, make: Any, num_envs: int) -> None:
                 while True:
                     method, argument = connection.recv()
                     connection.send(getattr(batch, method)(argument))
-        except TrainingError as error:
+        except EnvironmentFailure as error:
             connection.send(error)

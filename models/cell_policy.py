@@ -1,5 +1,7 @@
 """Small policies on one-hot features of MiniGrid's cells."""
 
+import math
+
 import numpy as np
 import torch
 from numba import njit
@@ -8,7 +10,7 @@ from torch import Tensor, nn
 from torchbeast_ext.envs import codes
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.models.layers import Linear, normalised
-from torchbeast_ext.models.policies import Inputs, Policy
+from torchbeast_ext.models.policies import CODES, Inputs, Policy
 from torchbeast_ext.models.sparse import SparseLinear
 
 FEATURES_PER_CELL = codes.NUM_OBJECTS * codes.NUM_STATES + codes.NUM_COLOURS
@@ -22,14 +24,25 @@ def sparse_encoder(num_features: int, width: int) -> nn.Sequential:
 class CellPolicy(Policy):
     """Reads each visible cell's object, state and colour, and the last action."""
 
+    kinds = CODES
+
     def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
         super().__init__(hidden_size, num_actions, lstm_layers, policy_gain=0.01)
-        cells = observation_shape[0] * observation_shape[1]
+        cells = math.prod(observation_shape) // 3
         self.encoder = sparse_encoder(cells * FEATURES_PER_CELL + num_actions + 1, hidden_size)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
-        action = np.where(inputs["done"].numpy(), self.num_actions, inputs["last_action"].numpy()).ravel()
-        return self.encoder(_cell_features(inputs["frame"].numpy().reshape(len(action), -1, 3), action)), None
+        return self.encoder(cell_features(inputs["frame"], last_action(inputs, self.num_actions))), None
+
+
+def last_action(inputs: Inputs, num_actions: int) -> np.ndarray:
+    """[T·B], with `num_actions` at the start of an episode."""
+    return np.where(inputs["done"].numpy(force=True), num_actions, inputs["last_action"].numpy(force=True)).ravel()
+
+
+def cell_features(frames: Tensor, extra: np.ndarray) -> np.ndarray:
+    """The active features [N, K] of N frames. Those in `extra` [N] are numbered after the cells'."""
+    return _cell_features(frames.numpy(force=True).reshape(len(extra), -1, 3), extra)
 
 
 @njit(cache=True, nogil=True)
@@ -61,7 +74,7 @@ class MarksPolicy(Policy):
         self.encoder = sparse_encoder(_count(marks_shape), hidden_size)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
-        return self.encoder(inputs["marks"].flatten(0, 1).int().numpy()), None
+        return self.encoder(inputs["marks"].flatten(0, 1).int().numpy(force=True)), None
 
 
 def _count(marks_shape: tuple[int, int] | None) -> int:
@@ -88,10 +101,11 @@ class MirrorPolicy(Policy):
         self.head = Linear(hidden_size, num_actions + 1, gain=0.01)  # the logits, then the value
         self.mirrored = np.append(np.arange(count).reshape(marks_shape)[::-1], -1)  # the last entry ends a list
         outputs = torch.eye(num_actions + 1)
-        self.tally = torch.cat([outputs, outputs[[codes.RIGHT, codes.LEFT, *range(2, num_actions + 1)]]]) / 2**0.5
+        tally = torch.cat([outputs, outputs[[codes.RIGHT, codes.LEFT, *range(2, num_actions + 1)]]]) / 2**0.5
+        self.tally = nn.Buffer(tally, persistent=False)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
-        marks = inputs["marks"].flatten(0, 1).numpy()
+        marks = inputs["marks"].flatten(0, 1).numpy(force=True)
         return self.encoder(_with_mirror_images(marks, self.mirrored)).view(len(marks), -1), None
 
     def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:

@@ -26,7 +26,7 @@ class GridConvolutions(nn.Sequential):
         self.width = channels[-1] * math.prod(math.ceil(side / 2 ** len(channels)) for side in shape[:2])
 
     def forward(self, input: Tensor) -> Tensor:
-        if derived_weights.get() is None or input.shape[1] * input.shape[2] > self.LARGEST_UNROLLED:
+        if derived_weights.get() is None or not input.is_cpu or math.prod(input.shape[1:3]) > self.LARGEST_UNROLLED:
             return super().forward(input.transpose(1, 3)).flatten(1)
         x = input.flatten(1)
         for weight, bias in derived(self, lambda: self._as_matrices(input.shape[1:])):
@@ -69,3 +69,25 @@ class PixelConvolutions(nn.Sequential):
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.contiguous(memory_format=torch.channels_last) / 255).flatten(1)
+
+
+class ResidualConvolutions(nn.Module):
+    """IMPALA's deep network: three times a convolution, a pool and two residual blocks. Shapes as above."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        convolution = functools.partial(nn.Conv2d, kernel_size=3, padding=1)
+        self.entries = nn.ModuleList(convolution(*sizes) for sizes in pairwise((shape[0], 16, 32, 32)))
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.ReLU(), convolution(width, width), nn.ReLU(), convolution(width, width))
+            for width in (16, 16, 32, 32, 32, 32)
+        )
+        self.width = 32 * math.prod(math.ceil(side / 8) for side in shape[1:])
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = images.contiguous(memory_format=torch.channels_last) / 255
+        for stage, entry in enumerate(self.entries):
+            x = F.max_pool2d(entry(x), 3, stride=2, padding=1)
+            for index in (2 * stage, 2 * stage + 1):
+                x = x + self.blocks[index](x)
+        return x.relu().flatten(1)

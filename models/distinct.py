@@ -1,5 +1,7 @@
 """Most rows of a grid-world batch are repeats, so an encoder need only see the distinct ones."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numba import njit
@@ -8,6 +10,15 @@ from torch import Tensor
 from torchbeast_ext.hashing import hash_rows
 
 SMALLEST_BATCH = 256  # below this the search costs more than it saves
+
+
+def on_distinct(encode: Callable[..., Tensor], *parts: Tensor) -> tuple[Tensor, Tensor | None]:
+    """`encode` of the distinct rows of `parts`, each [N, ...], and the result's row for each (None: in order)."""
+    if len(parts[0]) < SMALLEST_BATCH or not parts[0].is_cpu:
+        return encode(*parts), None
+    joined = parts[0] if len(parts) == 1 else torch.cat([p.reshape(len(p), -1).view(torch.uint8) for p in parts], dim=1)
+    kept, rows = distinct(joined)
+    return encode(*(part.index_select(0, kept) for part in parts)), rows
 
 
 def distinct(rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,46 +1,74 @@
 """The embedding φ, and the forward and inverse models that train it. They have RIDE's parameter names."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from torchbeast_ext.envs.batch import FrameKind
+from torchbeast_ext.models.cell_policy import FEATURES_PER_CELL, cell_features
 from torchbeast_ext.models.convolutions import GridConvolutions, PixelConvolutions
 from torchbeast_ext.models.layers import Linear, dense
+from torchbeast_ext.models.sparse import SparseLinear
+from torchbeast_ext.models.whole_grid import WholeGridEncoder
 
-EMBEDDING_SIZE = 128
 HIDDEN_SIZE = 256
 
 
 class Embedding(nn.Module):
-    """[N, *observation_shape] -> [N, width]. MiniGrid's codes are divided by 255, as the published β values assume."""
+    """[N, *observation_shape] -> [N, D]. MiniGrid's codes are divided by 255, as the published β values assume.
 
-    def __init__(self, observation_shape: tuple[int, ...], kind: FrameKind) -> None:
+    The kind "whole" is the output of `with_carried`.
+    """
+
+    def __init__(self, observation_shape: tuple[int, ...], kind: str, embedding_size: int) -> None:
         super().__init__()
         self.scale = 255.0 if kind in ("view", "cells") else 1.0
-        self.width = EMBEDDING_SIZE
         self.feat_extract: nn.Module
         if kind == "vector":
-            self.feat_extract = dense(observation_shape[0], EMBEDDING_SIZE, EMBEDDING_SIZE, activation=nn.ELU)
+            self.feat_extract = dense(observation_shape[0], embedding_size, embedding_size, activation=nn.ELU)
+        elif kind == "whole":
+            encoder = WholeGridEncoder((observation_shape[0] - 1, *observation_shape[1:]))
+            self.feat_extract = nn.Sequential(encoder, dense(encoder.width, embedding_size, embedding_size))
         elif kind == "image":
             pixels = PixelConvolutions(observation_shape)
-            self.feat_extract = nn.Sequential(pixels, Linear(pixels.width, EMBEDDING_SIZE), nn.ELU())
+            self.feat_extract = nn.Sequential(pixels, Linear(pixels.width, embedding_size), nn.ELU())
         else:
-            self.feat_extract = GridConvolutions(observation_shape, (32, 32, EMBEDDING_SIZE))
-            self.width = self.feat_extract.width
+            self.feat_extract = GridConvolutions(observation_shape, (32, 32, embedding_size))
 
     def forward(self, frames: Tensor) -> Tensor:
         return self.feat_extract(frames / self.scale)
 
 
-class ForwardModel(nn.Module):
-    """φ(s) [N, width] and the action [N] -> a guess of φ(s′)."""
+class NormalisedEmbedding(nn.Module):
+    """[N, *observation_shape] -> [N, D], of norm 1: it can neither shrink to nothing nor grow, so one β suits it."""
 
-    def __init__(self, width: int, num_actions: int) -> None:
+    def __init__(self, observation_shape: tuple[int, ...], kind: str, embedding_size: int) -> None:
+        super().__init__()
+        self.reads_codes = kind in ("view", "cells", "whole")
+        self.first: nn.Module
+        if self.reads_codes:
+            count = math.prod(observation_shape) // 3 * FEATURES_PER_CELL + 1
+            self.first, width = SparseLinear(count, embedding_size, std=0.1), embedding_size
+        else:
+            self.first = Embedding(observation_shape, kind, embedding_size)
+            width = self.first(torch.zeros(1, *observation_shape)).shape[1]
+        self.rest = nn.Sequential(nn.LayerNorm(width), nn.ReLU(), Linear(width, embedding_size))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        x = self.rest(self.first(cell_features(frames, np.zeros(len(frames), int)) if self.reads_codes else frames))
+        return F.layer_norm(x, x.shape[1:]) / math.sqrt(x.shape[1])
+
+
+class ForwardModel(nn.Module):
+    """φ(s) [N, D] and the action [N] -> a guess of φ(s′)."""
+
+    def __init__(self, embedding_size: int, num_actions: int) -> None:
         super().__init__()
         self.num_actions = num_actions
-        self.forward_dynamics = dense(width + num_actions, HIDDEN_SIZE)
-        self.fd_out = Linear(HIDDEN_SIZE, width, gain=1.0)
+        self.forward_dynamics = dense(embedding_size + num_actions, HIDDEN_SIZE)
+        self.fd_out = Linear(HIDDEN_SIZE, embedding_size, gain=1.0)
 
     def forward(self, embedding: Tensor, action: Tensor) -> Tensor:
         return self.fd_out(
@@ -49,11 +77,11 @@ class ForwardModel(nn.Module):
 
 
 class InverseModel(nn.Module):
-    """φ(s) and φ(s′), each [N, width] -> logits [N, A] of the action between them."""
+    """φ(s) and φ(s′), each [N, D] -> logits [N, A] of the action between them."""
 
-    def __init__(self, width: int, num_actions: int) -> None:
+    def __init__(self, embedding_size: int, num_actions: int) -> None:
         super().__init__()
-        self.inverse_dynamics = dense(2 * width, HIDDEN_SIZE)
+        self.inverse_dynamics = dense(2 * embedding_size, HIDDEN_SIZE)
         self.id_out = Linear(HIDDEN_SIZE, num_actions, gain=1.0)
 
     def forward(self, embedding: Tensor, next_embedding: Tensor) -> Tensor:

@@ -1,13 +1,15 @@
 """The CSG paper's navigator and sub-goal generator, which share an architecture, and its embedding of cells."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from torchbeast_ext.envs import codes
-from torchbeast_ext.models.distinct import SMALLEST_BATCH, distinct
+from torchbeast_ext.models.distinct import on_distinct
 from torchbeast_ext.models.layers import dense, derived
-from torchbeast_ext.models.policies import Inputs, Policy
+from torchbeast_ext.models.policies import CODES, Inputs, Policy
 from torchbeast_ext.models.sparse import row_sums
 
 VOCABULARIES = (codes.NUM_OBJECTS, codes.NUM_COLOURS, codes.NUM_STATES)
@@ -29,20 +31,34 @@ _EVERY_CELL = one_hot_cells(torch.cartesian_prod(*map(torch.arange, VOCABULARIES
 class CellEmbedding(nn.Module):
     """Frames [N, X, Y, 3] -> [N, `width`]. It also takes one-hot cells, through which a gradient can pass."""
 
-    def __init__(self, observation_shape: tuple[int, ...]) -> None:
+    def __init__(self, observation_shape: tuple[int, ...], widths: tuple[int, ...] = CELL_WIDTHS) -> None:
         super().__init__()
-        self.tables = nn.ParameterList(torch.randn(sizes) for sizes in zip(CELL_WIDTHS, VOCABULARIES, strict=True))
-        self.width = observation_shape[0] * observation_shape[1] * sum(CELL_WIDTHS)
+        self.tables = nn.ParameterList(torch.randn(sizes) for sizes in zip(widths, VOCABULARIES, strict=True))
+        self.every_cell = nn.Buffer(_EVERY_CELL.clone(), persistent=False)
+        self.width = math.prod(observation_shape) // 3 * sum(widths)
 
     def forward(self, cells: Tensor) -> Tensor:
         if cells.is_floating_point():
             return (cells.transpose(1, 2) @ self._weight()).flatten(1)
-        kind, colour, state = cells.numpy().reshape(-1, 3).T
+        kind, colour, state = cells.numpy(force=True).reshape(-1, 3).T
         rows = (kind.astype(np.int32) * VOCABULARIES[1] + colour) * VOCABULARIES[2] + state
-        return row_sums(derived(self, lambda: _EVERY_CELL @ self._weight()), rows[:, None]).view(len(cells), -1)
+        return row_sums(derived(self, lambda: self.every_cell @ self._weight()), rows[:, None]).view(len(cells), -1)
 
     def _weight(self) -> Tensor:
         return torch.block_diag(*self.tables).t()
+
+
+class SubgoalEmbedding(nn.ModuleList):
+    """CSG's sub-goals [N, (object, column, row, ...)] -> [N, `width`]."""
+
+    width = 20
+
+    def __init__(self, observation_shape: tuple[int, ...]) -> None:
+        sizes = [(codes.NUM_OBJECTS, 10), (observation_shape[0], 5), (observation_shape[1], 5)]
+        super().__init__(nn.Embedding(*pair) for pair in sizes)
+
+    def forward(self, subgoal: Tensor) -> Tensor:
+        return torch.cat([table(subgoal[:, index]) for index, table in enumerate(self)], dim=1)
 
 
 class EmbeddedPolicy(Policy):
@@ -51,6 +67,8 @@ class EmbeddedPolicy(Policy):
     `with_subgoal` adds the sub-goal's object, column and row. As the navigator its actions are the task's, and as
     the generator they are the sub-goals.
     """
+
+    kinds = CODES
 
     def __init__(
         self,
@@ -62,16 +80,13 @@ class EmbeddedPolicy(Policy):
     ) -> None:
         super().__init__(hidden_size, num_actions, lstm_layers)
         self.cells = CellEmbedding(observation_shape)
-        parts = [(codes.NUM_OBJECTS, 10), (observation_shape[0], 5), (observation_shape[1], 5)] if with_subgoal else []
-        self.subgoal = nn.ModuleList(nn.Embedding(*sizes) for sizes in parts)
-        self.fc = dense(self.cells.width + sum(width for _, width in parts), hidden_size)
+        self.subgoal = SubgoalEmbedding(observation_shape) if with_subgoal else None
+        self.fc = dense(self.cells.width + SubgoalEmbedding.width * with_subgoal, hidden_size)
         self.reads = ("frame", "done", "subgoal") if with_subgoal else ("frame", "done")
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
-        frames, rows = inputs["frame"].flatten(0, 1), None
-        subgoal = inputs["subgoal"].flatten(0, 1) if self.subgoal else torch.zeros(len(frames), 0)
-        if len(frames) >= SMALLEST_BATCH:
-            kept, rows = distinct(torch.cat([frames.flatten(1), subgoal.byte()], dim=1))
-            frames, subgoal = frames[kept], subgoal[kept]
-        parts = [table(subgoal[:, index]) for index, table in enumerate(self.subgoal)]
-        return self.fc(torch.cat([self.cells(frames), *parts], dim=1)), rows
+        return on_distinct(self._features, *(inputs[name].flatten(0, 1) for name in self.reads if name != "done"))
+
+    def _features(self, frames: Tensor, subgoal: Tensor | None = None) -> Tensor:
+        cells = self.cells(frames)
+        return self.fc(torch.cat([cells, self.subgoal(subgoal)], dim=1) if self.subgoal else cells)

@@ -36,6 +36,8 @@ class EpisodicLSTM(nn.LSTM):
         Returns:
             [T·B, H] outputs, and the new state. No gradient passes through a state, in or out.
         """
+        if not x.is_cpu:
+            return self.step_by_step(x if rows is None else x[rows], done, state)
         h, c = (part.numpy().copy() for part in state)
         for layer, (input_weight, hidden_weight, input_bias, hidden_bias) in enumerate(self.all_weights):
             drive = linear(x, input_weight, derived((self, layer), partial(torch.add, input_bias, hidden_bias)))
@@ -45,6 +47,18 @@ class EpisodicLSTM(nn.LSTM):
                 x = _Recurrence.apply(drive, hidden_weight, x, tape)
             h[layer], c[layer] = tape.hs[-1], tape.cs[-1]
         return x, (torch.from_numpy(h), torch.from_numpy(c))
+
+    def step_by_step(self, x: Tensor, done: Tensor, state: CoreState) -> tuple[Tensor, CoreState]:
+        """`unroll` in torch's own operations, for any device."""
+        keep, last = (~done).float().unsqueeze(-1), []
+        for weights, h, c in zip(self.all_weights, *state, strict=True):
+            outputs = []
+            for step, kept in zip(x.unflatten(0, done.shape), keep, strict=True):
+                h, c = torch.lstm_cell(step, (h * kept, c * kept), *weights)
+                outputs.append(h)
+            x = torch.cat(outputs)
+            last.append((h.detach(), c.detach()))
+        return x, tuple(map(torch.stack, zip(*last, strict=True)))
 
 
 class _Tape(NamedTuple):

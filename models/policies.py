@@ -1,23 +1,29 @@
 """Actor-critic networks with TorchBeast's calling convention."""
 
 import math
+from collections.abc import Callable
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from torchbeast_ext.models.convolutions import GridConvolutions, PixelConvolutions
-from torchbeast_ext.models.distinct import SMALLEST_BATCH, distinct
+from torchbeast_ext.envs.batch import FrameKind
+from torchbeast_ext.models.convolutions import GridConvolutions, PixelConvolutions, ResidualConvolutions
+from torchbeast_ext.models.distinct import on_distinct
 from torchbeast_ext.models.layers import Linear, dense, normalised
 from torchbeast_ext.models.lstm import CoreState, EpisodicLSTM
 
 Inputs = dict[str, Tensor]
 """[T, B, ...] tensors: `frame`, `reward`, `last_action`, `done` (this row starts an episode) and any extras."""
 
+CODES = ("view", "cells")
+
 
 class Policy(nn.Module):
     """An encoder, an optional LSTM and two heads. A subclass supplies `encode`."""
 
+    kinds: tuple[str, ...] = get_args(FrameKind)  # of frame that it can read
     reads: tuple[str, ...] = ("frame", "done", "last_action", "reward")  # learners copy only these inputs
 
     def __init__(self, features: int, num_actions: int, lstm_layers: int, policy_gain: float = 1.0) -> None:
@@ -52,21 +58,21 @@ class Policy(nn.Module):
 class GridPolicy(Policy):
     """RIDE's policy: three convolutions on the raw codes, and two dense layers. It has RIDE's parameter names."""
 
+    kinds = (*CODES, "planes")
+
     def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
         super().__init__(hidden_size, num_actions, lstm_layers)
         self.feat_extract = GridConvolutions(observation_shape, (32, 32, 32))
         self.fc = dense(self.feat_extract.width, hidden_size, hidden_size)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
-        frames, rows = inputs["frame"].flatten(0, 1), None
-        if len(frames) >= SMALLEST_BATCH:
-            kept, rows = distinct(frames)
-            frames = frames.index_select(0, kept)
-        return self.fc(self.feat_extract(frames.float())), rows
+        return on_distinct(lambda frames: self.fc(self.feat_extract(frames.float())), inputs["frame"].flatten(0, 1))
 
 
 class PixelPolicy(Policy):
     """MonoBeast's Atari policy: the features of the image, joined by the last reward and action."""
+
+    kinds = ("image",)
 
     def __init__(self, observation_shape: tuple[int, ...], num_actions: int, lstm_layers: int) -> None:
         super().__init__(512 + 1 + num_actions, num_actions, lstm_layers, policy_gain=0.01)
@@ -79,20 +85,47 @@ class PixelPolicy(Policy):
         return torch.cat([seen, inputs["reward"].reshape(-1, 1).clamp(-1, 1), action], dim=1), None
 
 
-class VectorPolicy(Policy):
-    """Two layers for the policy and two for the value, so that large returns do not swamp the policy's."""
+class ResidualPolicy(Policy):
+    """PolyBeast's Atari policy: the features of the image, joined by the last reward."""
 
-    def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
-        super().__init__(2 * hidden_size, num_actions, lstm_layers)
-        self.towers = nn.ModuleList(
-            normalised(nn.Linear(math.prod(observation_shape), hidden_size), hidden_size) for _ in range(2)
-        )
-        self.policy, self.baseline = Linear(hidden_size, num_actions, gain=0.01), Linear(hidden_size, 1, gain=1.0)
+    kinds = ("image",)
+
+    def __init__(self, observation_shape: tuple[int, ...], num_actions: int, lstm_layers: int) -> None:
+        super().__init__(256 if lstm_layers else 256 + 1, num_actions, lstm_layers, policy_gain=0.01)
+        self.core = EpisodicLSTM(256 + 1, 256, lstm_layers) if lstm_layers else None
+        self.feat_extract = ResidualConvolutions(observation_shape)
+        self.fc = dense(self.feat_extract.width, 256)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
-        frames = inputs["frame"].flatten(0, 1).flatten(1).float()
+        seen = self.fc(self.feat_extract(inputs["frame"].flatten(0, 1)))
+        return torch.cat([seen, inputs["reward"].reshape(-1, 1).clamp(-1, 1)], dim=1), None
+
+
+class TwinPolicy(Policy):
+    """One encoder for the policy and one for the value. `tower` makes each: prepared frames -> [N, width]."""
+
+    def __init__(self, tower: Callable[[], nn.Module], width: int, num_actions: int, lstm_layers: int) -> None:
+        super().__init__(2 * width, num_actions, lstm_layers)
+        self.towers = nn.ModuleList(tower() for _ in range(2))
+        self.policy, self.baseline = Linear(width, num_actions, gain=0.01), Linear(width, 1, gain=1.0)
+
+    def prepare(self, frames: Tensor) -> Tensor:
+        return frames.flatten(1).float()
+
+    def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
+        frames = self.prepare(inputs["frame"].flatten(0, 1))
         return torch.cat([tower(frames) for tower in self.towers], dim=1), None
 
     def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
         for_policy, for_value = features.chunk(2, dim=1)
         return self.policy(for_policy), self.baseline(for_value)
+
+
+class VectorPolicy(TwinPolicy):
+    """Two layers for the policy and two for the value, so that large returns do not swamp the policy's."""
+
+    def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
+        def tower() -> nn.Module:
+            return normalised(nn.Linear(math.prod(observation_shape), hidden_size), hidden_size)
+
+        super().__init__(tower, hidden_size, num_actions, lstm_layers)

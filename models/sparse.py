@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numba import njit
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 class SparseLinear(nn.Module):
@@ -23,6 +24,10 @@ class SparseLinear(nn.Module):
 
 
 def row_sums(weight: Tensor, active: np.ndarray) -> Tensor:
+    if not weight.is_cpu:
+        ended = np.maximum.accumulate(active < 0, axis=1)
+        rows, present = (torch.from_numpy(array).to(weight.device) for array in (np.where(ended, 0, active), ~ended))
+        return F.embedding_bag(rows, weight, mode="sum", per_sample_weights=present.float())
     if torch.is_grad_enabled():
         return _RowSums.apply(weight, active)
     return torch.from_numpy(_sum_rows(weight.detach().numpy(), active))

@@ -14,6 +14,7 @@ from torchbeast_ext.agents.csg.subgoals import AHEAD, FAR, HAND
 from torchbeast_ext.analysis.episodes import episodes
 from torchbeast_ext.analysis.explain import explain
 from torchbeast_ext.envs import codes
+from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.models.layers import fixed_weights
 from torchbeast_ext.runtime.collector import Collector
 from torchbeast_ext.runtime.player import Player
@@ -131,7 +132,7 @@ def noise_checks(agent):
     """Scores the steps of the trained agent, with a quarter of its actions replaced by random ones."""
     settings = agent.settings.model_copy(update={"num_envs": 128, "unroll_length": 140, "seed": SEED})
     player = Fidget(agent.agent.actor, settings.num_envs, torch.Generator().manual_seed(SEED))
-    collector = Collector(agent.environments().batch(settings.num_envs), player, settings)
+    collector = Collector(agent.environments().batch(settings.num_envs, Request()), player, settings)
     collector.reset()
     rollout, bonus = collector.collect(), agent.agent.rewards.bonus
     frames, action = rollout.inputs["frame"][:-1], rollout.action

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 from csg_checks import noise_checks, readability, subgoal_checks
 
+from torchbeast_ext.registry import METHODS
+from torchbeast_ext.resolve import VTRACE_DEFAULTS
+
 
 class Case(NamedTuple):
     """Runs that differ only in their seed. Each stops when its last 100 episodes reach `goal`, or at `budget`.
@@ -30,6 +33,15 @@ def minigrid(name):
     return f"MiniGrid-{name}" if name[-3:-1] == "-v" else f"MiniGrid-{name}-v0"
 
 
+def unsearched(model):
+    """Settings that undo a method's searched defaults."""
+    method = METHODS.load(model)
+    fields, tuned = method.Settings.model_fields, method.Settings.tuned
+    tuned = VTRACE_DEFAULTS | tuned if tuned.get("learner") == "vtrace" else tuned
+    return {name: tuned.get(name, fields[name].default) for name in method.searched}
+
+
+SEARCHED = [model for model in METHODS if model not in ("scout", "csg")]  # those two have their own pages
 SCOUT_GOALS = {
     "MultiRoom-N2-S4": 0.8,
     "MultiRoom-N7-S4": 0.75,

@@ -7,18 +7,18 @@ results/ and its folder in runs/.
 import argparse
 import csv
 import math
-import multiprocessing
 import os
 import re
 import statistics
 import sys
+from contextlib import redirect_stderr
+from functools import partial
 from pathlib import Path
 
-import torch
 from experiments import EXPERIMENTS
 
 import torchbeast_ext
-from torchbeast_ext.runtime.cores import usable_cores
+from torchbeast_ext.sweeps.pool import call_each
 
 ROOT = Path(__file__).parent.parent
 EVAL_EPISODES = 500
@@ -41,18 +41,16 @@ def identity(row):
     return row["task"], row["variant"], int(row["seed"])
 
 
-def take_a_core(cores):
-    sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-    torch.set_num_threads(1)
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, [cores.get()])
+def train(name, case, seed):
+    place = {"savedir": ROOT / "runs" / name, "xpid": re.sub(r"\W+", "-", f"{case.task} {case.variant} {seed}")}
+    limits = {"total_steps": case.budget, "stop_at_return": None if case.checks else case.goal}
+    with open(os.devnull, "w") as quiet, redirect_stderr(quiet):
+        return torchbeast_ext.train(env=case.env, seed=seed, resume=True, **place, **limits, **case.settings)
 
 
 def run(job):
     name, case, seed = job
-    place = {"savedir": ROOT / "runs" / name, "xpid": re.sub(r"\W+", "-", f"{case.task} {case.variant} {seed}")}
-    limits = {"total_steps": case.budget, "stop_at_return": None if case.checks else case.goal}
-    result = torchbeast_ext.train(env=case.env, seed=seed, resume=True, **place, **limits, **case.settings)
+    result = train(name, case, seed)
     with (result.path / "logs.csv").open() as file:
         full_windows = (row for row in csv.DictReader(file) if int(row["episodes"]) >= 100)
         solved_at = next((row["step"] for row in full_windows if float(row["recent_return"]) >= case.goal), "")
@@ -65,17 +63,15 @@ def run(job):
 
 
 def complete(names, jobs):
-    context = multiprocessing.get_context("spawn")
-    cores, free = usable_cores()[-jobs:], context.Queue()
-    for core in cores:
-        free.put(core)
     done = {(name, *identity(row)) for name in names for row in read(name)}
     every = ((name, case, seed) for name in names for case in EXPERIMENTS[name] for seed in range(1, case.seeds + 1))
     pending = [(name, case, seed) for name, case, seed in every if (name, case.task, case.variant, seed) not in done]
-    with context.Pool(len(cores), take_a_core, (free,)) as pool:
-        for count, (name, row) in enumerate(pool.imap_unordered(run, pending), 1):
-            write(name, [*read(name), row])
-            print(f"{count}/{len(pending)}", name, *row.values(), flush=True)
+    for count, (index, outcome) in enumerate(call_each([partial(run, job) for job in pending], jobs), 1):
+        if isinstance(outcome, Exception):
+            sys.exit(f"{pending[index]}: {outcome}")
+        name, row = outcome
+        write(name, [*read(name), row])
+        print(f"{count}/{len(pending)}", name, *row.values(), flush=True)
 
 
 def short(frames):
@@ -129,6 +125,11 @@ def checks_table(name):
     return markdown(lines)
 
 
+def best_trials():
+    """Each method's last trial that the search kept."""
+    return {row["variant"]: row for row in read("search") if row["kept"] == "True"}
+
+
 def with_current_tables(text):
     def filled(match):
         return f"{match[1]}\n{(frames_table if match[2] == 'results' else checks_table)(match[3])}\n{match[4]}"
@@ -139,7 +140,7 @@ def with_current_tables(text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=EXPERIMENTS)
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="The most runs at a time.")
+    parser.add_argument("--jobs", type=int, help="The most runs at a time.")
     options = parser.parse_args()
     complete(options.names, options.jobs)
     for page in (ROOT / "docs").glob("*.md"):

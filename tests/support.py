@@ -10,11 +10,16 @@ from pathlib import Path
 
 import torch
 
+from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.resolve import resolve
 from torchbeast_ext.rollout import Rollout
+from torchbeast_ext.runtime import build
+from torchbeast_ext.runtime.trainer import Trainer
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(TESTS), "SDL_VIDEODRIVER": "dummy"}
+TASK = Task((7, 7, 3), 7, "view", True, (9, 9, 3), 100)
 
 
 def start(*words, module="torchbeast_ext", **options):
@@ -83,3 +88,34 @@ def rollout_of(inputs, successor=None, action=None, reward=None, **more):
         "episode_step": zeros.long(),
     }
     return Rollout(**parts | more)
+
+
+def walk(states, successors, done, **more):
+    """A rollout through numbered states, each with its own view, panorama and keys."""
+    panoramas = torch.randint(3, (10, 4, 7, 7, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    seen, led_to = (
+        {
+            "frame": panoramas[path, 0],
+            "panorama": panoramas[path],
+            "grid_key": path,
+            "frame_key": path,
+            "position_key": path,
+        }
+        for path in (column(*states), column(*successors))
+    )
+    return rollout_of(seen | {"done": column(*done, dtype=torch.bool)}, led_to, **more)
+
+
+def agent_for(task=TASK, **given):
+    """Under the thesis's preset, for one environment."""
+    settings = resolve({"env": "", "preset": "thesis", "num_envs": 1, "hidden_size": 16, **given})
+    return build.make_agent(task, settings.model_copy(update=settings.for_task(task)))
+
+
+def trainer_for(**given):
+    """Small, and ready to step."""
+    source, settings = build.make_factory(resolve({"env": "MiniGrid-MultiRoom-N2-S4-v0", "num_envs": 8, **given}))
+    agent = build.make_agent(source.task, settings)
+    trainer = Trainer(agent, build.make_envs(source, agent, settings), settings, None)
+    trainer.collector.reset()
+    return trainer

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import column, log_rows, meta, rollout_of
+from support import agent_for, column, log_rows, meta, walk
 from torch.nn import functional as F
 
 from torchbeast_ext.bonuses import counts
@@ -8,24 +8,7 @@ from torchbeast_ext.bonuses.icm import icm_bonus
 from torchbeast_ext.bonuses.oneride import oneride_bonus
 from torchbeast_ext.bonuses.ride import ride_bonus
 from torchbeast_ext.bonuses.rnd import rnd_bonus
-from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.registry import METHODS
-from torchbeast_ext.resolve import resolve
-from torchbeast_ext.runtime.build import make_agent
-
-TASK = Task((7, 7, 3), 7, "view", is_minigrid=True)
-
-
-def agent_for(**given):
-    settings = resolve({"env": "", "preset": "thesis", **given})
-    return make_agent(TASK, settings.model_copy(update=settings.for_task(TASK)))
-
-
-def walk(states, successors, done, **more):
-    """A rollout through numbered states, each with its own view."""
-    views = torch.randint(3, (10, 7, 7, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    seen, led_to = ({"frame": views[column(*path)], "grid_key": column(*path)} for path in (states, successors))
-    return rollout_of(seen | {"done": column(*done, dtype=torch.bool)}, led_to, **more)
 
 
 def test_the_formulas_by_hand():

@@ -18,7 +18,7 @@ from torchbeast_ext.agents.csg.subgoals import AHEAD, ANY, COLOUR, HAND, NOTHING
 from torchbeast_ext.agents.futility import RULED_OUT
 from torchbeast_ext.bonuses import gan_curiosity as gan
 from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.batch import Request, Task
 from torchbeast_ext.models.embedded import CellEmbedding, one_hot_cells
 from torchbeast_ext.resolve import resolve
 from torchbeast_ext.runtime import build
@@ -41,7 +41,7 @@ def views(*pairs):
 def trainer_for(**given):
     factory, settings = build.make_factory(resolve({"env": ENV, "model": "csg", "hidden_size": 16, **given}))
     agent = build.make_agent(factory.task, settings)
-    trainer = Trainer(agent, factory.batch(settings.num_envs, agent.extras), settings, None)
+    trainer = Trainer(agent, factory.batch(settings.num_envs, Request(agent.extras)), settings, None)
     trainer.collector.reset()
     return trainer
 

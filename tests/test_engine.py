@@ -14,7 +14,7 @@ from minigrid.wrappers import FullyObsWrapper
 from player import scripted_action
 
 from torchbeast_ext.envs import codes, make_vec
-from torchbeast_ext.envs.batch import Levels
+from torchbeast_ext.envs.batch import Levels, Request
 from torchbeast_ext.envs.engine.vector import CompiledVectorEnv
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.envs.ids import compiled_ids
@@ -83,7 +83,7 @@ def test_any_odd_view(name, view_size):
 @pytest.mark.parametrize("env_id", IDS)
 def test_a_seed_gives_minigrids_level(env_id):
     count, seed = 4 if "N12" in env_id else 60, 2**40
-    grids = EnvFactory(env_id).batch(count, {"grid"}).reset(seed)["grid"]
+    grids = EnvFactory(env_id).batch(count, Request({"grid"})).reset(seed)["grid"]
     real = FullyObsWrapper(gym.make(env_id))
     for copy in range(count):
         assert np.array_equal(grids[copy], real.reset(seed=seed + copy)[0]["image"])
@@ -93,7 +93,9 @@ def test_a_seed_gives_minigrids_level(env_id):
 def test_both_engines_give_the_same_batch(levels):
     extras = {"grid", "grid_key", "frame_key"}
     name = "MiniGrid-MultiRoom-N2-S4-v0"
-    ours, real = (EnvFactory(name, engine=engine).batch(4, extras, levels) for engine in ("compiled", "gymnasium"))
+    ours, real = (
+        EnvFactory(name, engine=engine).batch(4, Request(extras, levels)) for engine in ("compiled", "gymnasium")
+    )
     np.testing.assert_equal(ours.reset(3), real.reset(3))
     starts = set()
     for actions in np.random.default_rng(0).integers(7, size=(200, 4)):
@@ -167,7 +169,7 @@ def test_the_csg_door_key_follows_the_paper(size, view, limit):
     name = f"MiniGrid-DoorKey-Rand-{size}x{size}-v0"
     env = gym.make(name).unwrapped
     assert (env.agent_view_size, env.max_steps) == (view, limit)
-    objects = EnvFactory(name).batch(500, {"grid"}).reset(0)["grid"][..., 0]
+    objects = EnvFactory(name).batch(500, Request({"grid"})).reset(0)["grid"][..., 0]
     door, key, goal, agent = (np.nonzero(objects == kind) for kind in (codes.DOOR, codes.KEY, codes.GOAL, codes.AGENT))
     assert set(door[1]) == set(range(2, size - 2))
     assert set(door[2]) == set(range(1, size - 1))

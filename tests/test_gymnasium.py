@@ -9,6 +9,7 @@ from support import assert_same_run, log_rows, meta, saved
 
 import torchbeast_ext
 from torchbeast_ext import TrainingError, UsageError
+from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.resolve import resolve
 from torchbeast_ext.runtime import build
@@ -72,7 +73,7 @@ def test_a_timeout_bootstraps_from_the_last_observation(bootstrap):
     given |= {"bootstrap_timeouts": bootstrap, "reward_clipping": "none"}
     factory, settings = build.make_factory(resolve(given))
     agent = build.make_agent(factory.task, settings)
-    collector = Trainer(agent, factory.batch(1), settings, None).collector
+    collector = Trainer(agent, factory.batch(1, Request()), settings, None).collector
     collector.reset()
     rollout = collector.collect()
     agent.assess(rollout)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
+from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.hashing import hash_rows
 from torchbeast_ext.models.convolutions import GridConvolutions
@@ -108,7 +109,7 @@ def test_hashes_tell_near_rows_apart():
 @pytest.mark.parametrize("lstm_layers", [0, 1, 2])
 def test_the_grid_policy_is_rides_network(lstm_layers):
     torch.manual_seed(0)
-    envs = EnvFactory("MiniGrid-KeyCorridorS3R1-v0").batch(32)
+    envs = EnvFactory("MiniGrid-KeyCorridorS3R1-v0").batch(32, Request())
     envs.reset(0)
     frames = torch.tensor(
         np.array([envs.step(torch.randint(7, (32,)).numpy()).observation["frame"] for _ in range(12)])
@@ -129,7 +130,7 @@ def test_the_grid_policy_is_rides_network(lstm_layers):
 def test_the_networks_have_the_published_sizes():
     networks = [
         GridPolicy((7, 7, 3), 7, 1024, 2),
-        Embedding((7, 7, 3), "view"),
+        Embedding((7, 7, 3), "view", 128),
         ForwardModel(128, 7),
         InverseModel(128, 7),
     ]
@@ -138,5 +139,5 @@ def test_the_networks_have_the_published_sizes():
 
 
 def test_the_embedding_divides_the_view_by_255():
-    embedding, frames = Embedding((7, 7, 3), "view"), torch.full((1, 7, 7, 3), 255, dtype=torch.uint8)
+    embedding, frames = Embedding((7, 7, 3), "view", 128), torch.full((1, 7, 7, 3), 255, dtype=torch.uint8)
     torch.testing.assert_close(embedding(frames), embedding.feat_extract(torch.ones(1, 7, 7, 3)))

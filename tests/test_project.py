@@ -14,7 +14,15 @@ from support import ENVIRONMENT, ROOT, TESTS, log_rows, meta, run
 import torchbeast_ext
 from torchbeast_ext.registry import METHODS
 
-LAYERS = [{"envs"}, {"models"}, {"learners", "bonuses"}, {"agents"}, {"runtime"}, {"analysis"}, {"cli"}]
+LAYERS = [
+    {"envs"},
+    {"models", "remote"},
+    {"learners", "bonuses"},
+    {"agents"},
+    {"runtime"},
+    {"analysis", "sweeps"},
+    {"cli"},
+]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

@@ -4,16 +4,18 @@ Importing the package registers the papers' Gymnasium ids. torch is imported onl
 """
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torchbeast_ext import envs
 from torchbeast_ext.errors import TrainingError, UsageError
-from torchbeast_ext.registry import register_method, register_policy
+from torchbeast_ext.registry import register_env, register_method, register_network, register_policy, register_wrapper
 
 if TYPE_CHECKING:
     from torchbeast_ext.runtime.loop import Result
     from torchbeast_ext.runtime.trained import TrainedAgent
+    from torchbeast_ext.sweeps.sweep import Sweep
 
 __all__ = [
     "TrainingError",
@@ -21,8 +23,12 @@ __all__ = [
     "envs",
     "explain",
     "load",
+    "register_env",
     "register_method",
+    "register_network",
     "register_policy",
+    "register_wrapper",
+    "sweep",
     "train",
     "watch",
 ]
@@ -35,22 +41,29 @@ def train(**settings: Any) -> "Result":
     return loop.train(settings)
 
 
-def load(run: str | os.PathLike[str]) -> "TrainedAgent":
-    """Load the agent in a run folder, to evaluate it or to act with it."""
+def sweep(jobs: int | None = None, slurm: Mapping[str, Any] | None = None, **settings: Any) -> "Sweep":
+    """Train each combination of the settings that are lists, `jobs` at a time. `slurm` has sbatch's options."""
+    from torchbeast_ext.sweeps.sweep import sweep
+
+    return sweep(settings, jobs, slurm)
+
+
+def load(run: str | os.PathLike[str], plugin: Sequence[str] = ()) -> "TrainedAgent":
+    """Load the agent in a run folder, to evaluate it or to act with it. `plugin` replaces the ones that it names."""
     from torchbeast_ext.runtime.trained import TrainedAgent
 
-    return TrainedAgent(run)
+    return TrainedAgent(run, plugin)
 
 
 def explain(run: str | os.PathLike[str], **options: Any) -> list[dict[str, Any]]:
     """A CSG agent's sub-goals in each episode. Options: `episodes`, `seed`, `env`, `greedy`, `subgoals` to impose."""
     from torchbeast_ext.analysis import explain
 
-    return explain.explain(load(run), **options)
+    return explain.explain(load(run, options.pop("plugin", ())), **options)
 
 
 def watch(run: str | os.PathLike[str], out: str | os.PathLike[str], **options: Any) -> Path:
     """Record an agent's episodes as a GIF. The options are those of `explain`."""
     from torchbeast_ext.analysis import watch
 
-    return watch.watch(load(run), out, **options)
+    return watch.watch(load(run, options.pop("plugin", ())), out, **options)

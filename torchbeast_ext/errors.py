@@ -1,8 +1,10 @@
 """The errors that the command line reports in one line, with no traceback."""
 
 import difflib
+import importlib
 import traceback
 from collections.abc import Iterable
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -10,7 +12,11 @@ class UsageError(ValueError):
 
 
 class TrainingError(RuntimeError):
-    """A run cannot go on. Its last checkpoint is left as it was."""
+    """A run cannot go on."""
+
+
+class EnvironmentFailure(TrainingError):
+    """The environments failed or were lost. The agent is sound, so the run saves it before it ends."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
@@ -21,6 +27,14 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
         return UsageError(f"unknown {kind} {name!r}. Did you mean {', '.join(close)}?")
     choices = f" Choose from {', '.join(by_lower_case.values())}." if 0 < len(by_lower_case) <= 25 else ""
     return UsageError(f"unknown {kind} {name!r}.{choices}")
+
+
+def extra_module(name: str, extra: str) -> Any:
+    """Import a module that comes with one of the package's extras."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise UsageError(f'cannot import {name} ({error}). Run pip install ".[{extra}]" in the checkout') from error
 
 
 def describe(error: BaseException) -> str:

@@ -35,7 +35,9 @@ _MONOBEAST = _TORCHBEAST | {
     "entropy_cost": 0.0006,
     "total_steps": 100_000,
     "lr_horizon": 100_000,
+    "episodic_life": True,
 }
+_POLYBEAST = _MONOBEAST | {"policy": "upstream-deep", "lstm_layers": 1}
 _RIDE = _TORCHBEAST | {
     "num_envs": 32,
     "batch_size": 32,
@@ -78,10 +80,88 @@ _CSG = _MONOBEAST | {
     **dict.fromkeys(["first_visit", "first_effect"], 0.0),
 }
 _CSG_ALPHA = {model: {"intrinsic_reward_coef": 1.5} for model in ("csg", "gan-curiosity")}
+_NOVELD_BONUS = {
+    "intrinsic_reward_coef": 0.05,
+    "frozen_trunk": True,
+    "bonus_optimizer": "adam",
+    "bonus_learning_rate": 1e-4,
+}
+_AMIGO_AGENT = {
+    "policy": "upstream",
+    "use_lstm": False,
+    "hidden_size": 256,
+    "num_envs": 8,
+    "batch_size": 8,
+    "unroll_length": 100,
+    "loss_reduction": "sum_time",
+    "learning_rate": 1e-3,
+    "epsilon": 0.01,
+    "entropy_cost": 0.0005,
+    "intrinsic_reward_coef": 1.0,
+}
+_ON_RIDE: dict[str, dict[str, Any]] = {  # where another method's bonus differs from RIDE's in scale or networks
+    "count": {"intrinsic_reward_coef": 0.005},
+    "cbet": {"intrinsic_reward_coef": 0.005},
+    "dowham": {"intrinsic_reward_coef": 0.5, "entropy_cost": 0.001},
+    "noveld": _NOVELD_BONUS,
+}
+_NOVELD = _RIDE | _NOVELD_BONUS | {"policy": "noveld", "total_steps": 500_000_000, "lr_horizon": 500_000_000}
+_E3B = _RIDE | {
+    "num_envs": 8,
+    "batch_size": 8,
+    "unroll_length": 80,
+    "lstm_layers": 1,
+    "entropy_cost": 0.005,
+    "intrinsic_reward_coef": 1.0,
+    "embedding_size": 1024,
+    "bonus_optimizer": "adam",
+    "bonus_learning_rate": 1e-4,
+}
+_BASELINES_PPO = {
+    "learner": "ppo",
+    "optimizer": "adam",
+    "num_envs": 1,
+    "batch_size": 1,
+    "epochs": 4,
+    "clip_values": True,
+    "entropy_cost": 0.01,
+    "reward_clipping": "none",
+    "bootstrap_timeouts": False,
+}
+_AGAC = _BASELINES_PPO | {
+    "policy": "agac",
+    "adversary": "adversary",
+    "hidden_size": 256,
+    "num_input_frames": 4,
+    "unroll_length": 2048,
+    "minibatches": 8,
+    "learning_rate": 3e-4,
+    "intrinsic_reward_coef": 0.1,
+    "count_scope": "rollout",
+    "total_steps": 200_000_000,
+}
+_RAPID = _BASELINES_PPO | {
+    "policy": "tanh",
+    "unroll_length": 128,
+    "minibatches": 4,
+    "learning_rate": 1e-4,
+    "max_clone_steps": 1_000_000,
+    "total_steps": 30_000_000,
+}
 
 PRESETS = {
-    "thesis": Preset("the OneRIDE thesis: V-trace, one LSTM layer of 256", "oneride", _THESIS),
-    "ride-paper": Preset("the RIDE paper: V-trace, two LSTM layers of 1024", "ride", _RIDE),
-    "csg-paper": Preset("the CSG paper: V-trace, two LSTM layers of 256", "csg", _CSG, _CSG_ALPHA),
+    "thesis": Preset("the OneRIDE thesis: V-trace, one LSTM layer of 256", "oneride", _THESIS, _ON_RIDE),
+    "ride-paper": Preset("the RIDE paper: V-trace, two LSTM layers of 1024", "ride", _RIDE, _ON_RIDE),
+    "csg-paper": Preset(
+        "the CSG paper: V-trace, two LSTM layers of 256", "csg", _CSG, _CSG_ALPHA | {"amigo": _AMIGO_AGENT}
+    ),
     "monobeast": Preset("TorchBeast's MonoBeast: V-trace, its optimiser and batch", "impala", _MONOBEAST),
+    "polybeast": Preset("TorchBeast's PolyBeast: monobeast, with its deep network", "impala", _POLYBEAST),
+    "noveld-paper": Preset("NovelD's code: ride-paper, with wider convolutions", "noveld", _NOVELD),
+    "amigo-paper": Preset("AMIGo's code: V-trace, convolutions on the whole grid", "amigo", _RIDE | _AMIGO_AGENT),
+    "agac-paper": Preset("AGAC's code: PPO in one environment, four stacked views", "agac", _AGAC),
+    "rapid-paper": Preset("RAPID's code: PPO in one environment, tanh layers of 64", "rapid", _RAPID),
+    "dowham-paper": Preset("DoWhaM's code: ride-paper, with its own β", "dowham", _RIDE | _ON_RIDE["dowham"]),
+    "cbet-paper": Preset("C-BET's code: ride-paper, with its own β", "cbet", _RIDE | _ON_RIDE["cbet"]),
+    "e3b-paper": Preset("E3B's code for MiniHack, on RIDE's networks", "e3b", _E3B),
 }

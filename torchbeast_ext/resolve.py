@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from torchbeast_ext import plugins
 from torchbeast_ext.errors import UsageError, unknown
 from torchbeast_ext.presets import PRESETS
 from torchbeast_ext.registry import METHOD_ALIASES, METHODS
@@ -16,7 +17,8 @@ ALIASES = {"total_frames": "total_steps", "max_grad_norm": "grad_norm_clipping"}
 # The settings that may change when a run resumes: none of them alters what has been learned so far.
 ADJUSTABLE = {
     *("total_steps", "stop_at_return", "lr_horizon", "savedir", "xpid", "resume", "save_interval"),
-    *("eval_interval", "eval_episodes", "num_actors", "torch_threads"),
+    *("eval_interval", "eval_episodes", "num_actors", "torch_threads", "device", "plugin"),
+    *("tensorboard", "wandb"),
 }
 VTRACE_DEFAULTS = {"epochs": 1, "entropy_cost": 0.001}
 
@@ -31,6 +33,7 @@ def method_name(given: Mapping[str, Any]) -> str:
 
 def settings_class(given: Mapping[str, Any]) -> type[Settings]:
     name = method_name(given)
+    plugins.load(given.get("plugin", ()))
     cls = getattr(METHODS.load(name), "Settings", None)
     if not (isinstance(cls, type) and issubclass(cls, Settings)):
         raise UsageError(f"the method {name!r} must be a subclass of Bonus or Agent")
@@ -38,11 +41,15 @@ def settings_class(given: Mapping[str, Any]) -> type[Settings]:
 
 
 def defaults(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults under `given`: the shared ones, then the learner's, the method's and the preset's."""
+    """The defaults under `given`: the shared ones, the learner's, the method's, then a preset's or the search's."""
     cls = settings_class(given)
     layers = cls.tuned
     if preset := PRESETS.get(given.get("preset", "")):
         layers = layers | preset.defaults | preset.by_method.get(method_name(given), {})
+        if given.get("use_fullobs_policy"):  # as in RIDE: nothing is hidden from it, so it needs no memory
+            layers["use_lstm"] = False
+    else:
+        layers = layers | getattr(METHODS.load(method_name(given)), "searched", {})
     if (layers | dict(given)).get("learner") == "vtrace":
         layers = VTRACE_DEFAULTS | layers
     return {n: layers.get(n, field.default) for n, field in cls.model_fields.items() if not field.is_required()}
@@ -64,7 +71,7 @@ def resolve(given: Mapping[str, Any]) -> Settings:
 
 def resolve_resumed(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
     """The settings of a run that goes on from a checkpoint. `refuse_changes` checks them once the task is known."""
-    values = dict(saved) | normalise(given)
+    values = {**saved, "device": "auto", "wandb": None, **normalise(given)}
     values["model"] = method_name(values)
     refuse_changes({"model": saved["model"]}, values)
     if "lr_horizon" not in given and 0 < saved["lr_horizon"] < _number(values["total_steps"]):
@@ -83,8 +90,11 @@ def refuse_changes(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
 def normalise(given: Mapping[str, Any]) -> dict[str, Any]:
     """Use our names, and the types that the command line would give."""
     values = {ALIASES.get(name, name): os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in given.items()}
-    if isinstance(values.get("wrapper"), str):
-        values["wrapper"] = [values["wrapper"]]
+    for name in ("wrapper", "plugin"):
+        if isinstance(values.get(name), str):
+            values[name] = [values[name]]
+    if "plugin" in values:
+        values["plugin"] = plugins.located(values["plugin"])
     return values
 
 
@@ -92,6 +102,10 @@ def validate(values: Mapping[str, Any]) -> Settings:
     cls = settings_class(values)
     for name in values.keys() - cls.model_fields.keys():
         raise unknown(f"setting of {values['model']}", name, cls.model_fields)
+    return validated(cls, values)
+
+
+def validated(cls: type[Settings], values: Mapping[str, Any]) -> Settings:
     try:
         return cls(**values)
     except ValidationError as error:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 
@@ -34,6 +35,15 @@ class Rollout:
     def done(self) -> Tensor:
         """[T, B] whether the step ended its episode."""
         return self.inputs["done"][1:]
+
+    @property
+    def real(self) -> Tensor:
+        """[T, B] whether the successor is known. It is, unless the source says otherwise."""
+        return self.successor["real"] if "real" in self.successor else torch.ones_like(self.done)
+
+    def keys(self, name: str) -> tuple[Tensor, Tensor, Tensor]:
+        """What counts take, each [T, B]: whether the step is its episode's first, the key of s, and that of s′."""
+        return self.inputs["done"][:-1], self.inputs[name][:-1], self.successor[name]
 
     @property
     def scored(self) -> Tensor:

@@ -18,7 +18,13 @@ from torchbeast_ext.envs.batch import Task
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+UPSTREAM = (
+    "upstream",
+    "upstream-deep",
+)  # as `policy`: the papers' network for the task, with MonoBeast's or PolyBeast's
+ENV_SETTINGS = ("env", "wrapper", "view_size", "episodic_life", "engine")  # those that `EnvFactory` takes
 MAX_ROLLOUT = 2**22  # frames
+MAX_CORE = 2**26  # such an LSTM has 2 GB of weights
 
 
 class Settings(BaseModel):
@@ -36,6 +42,8 @@ class Settings(BaseModel):
     """The method. `list` shows them."""
     preset: str | None = None
     """Take a paper's networks, learner and settings as the defaults."""
+    plugin: list[str] = []
+    """A Python file or module of yours to import first, for what it registers. Repeat it to add more."""
     total_steps: PositiveInt = 1_000_000
     """The budget of frames, rounded up to whole rollouts."""
     stop_at_return: float | None = None
@@ -58,14 +66,22 @@ class Settings(BaseModel):
     """Frames between evaluations on fresh seeds. 0: none."""
     eval_episodes: Annotated[int, Field(ge=1, le=100_000)] = 100
     """Episodes in each of those evaluations."""
+    tensorboard: bool = False
+    """Also write the log as TensorBoard events, in the run folder."""
+    wandb: str | None = None
+    """Also send the settings and the log to this Weights & Biases project."""
 
     # The environments.
     engine: Literal["auto", "compiled", "gymnasium"] = "auto"
     """auto: the compiled engine where it has the task."""
     wrapper: list[str] = []
-    """A Gymnasium wrapper, as module:Class. Repeat it to add more, innermost first."""
+    """A Gymnasium wrapper, registered or as module:Class. Repeat it to add more, innermost first."""
     view_size: Annotated[int, Field(ge=3, le=61)] | None = None
     """The side of MiniGrid's view, an odd number. The default is the task's."""
+    episodic_life: bool = False
+    """In Atari, make each life an episode."""
+    ignore_wins: bool = False
+    """In training, let an episode go on after a win."""
     num_levels: Annotated[int, Field(ge=0, le=2**22)] = 0
     """Train on this many fixed level seeds. 0: a new level every episode."""
     env_seed: NonNegativeInt | None = None
@@ -73,13 +89,15 @@ class Settings(BaseModel):
     num_envs: Annotated[int, Field(ge=1, le=2**16)] = 32
     """Environments that step together."""
     num_actors: Annotated[int, Field(ge=0, le=1024)] = 0
-    """Worker processes that step Gymnasium environments. 0: this process does."""
+    """Worker processes that step Gymnasium environments, or with polybeast the servers. 0: this process, or all."""
     unroll_length: Annotated[int, Field(ge=1, le=2**16)] = 32
     """Steps of each environment in one rollout."""
     policy_lag: Annotated[int, Field(ge=0, le=16)] = 0
     """Rollouts by which acting runs ahead of learning. From 1 on, the two overlap on two cores."""
     torch_threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Threads inside each torch operation. The default is 1 for small networks, and the free cores for large."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the networks run. auto: on a GPU if there is one, the policy is large, and a trial shows it faster."""
 
     # The policy network.
     policy: str | None = None
@@ -90,12 +108,20 @@ class Settings(BaseModel):
     """Give it a recurrent core."""
     lstm_layers: Annotated[int, Field(ge=1, le=8)] = 1
     """The layers of that core."""
+    num_input_frames: Annotated[int, Field(ge=1, le=64)] = 1
+    """How many of the episode's latest frames it reads."""
+    use_fullobs_policy: bool = False
+    """Let it read MiniGrid's whole grid."""
+    explorer: str | None = None
+    """A run with the same policy settings. Its policy is frozen, and its logits are added to the new one's."""
 
     # Learning.
     learner: Literal["ppo", "vtrace"] = "ppo"
     """The rule that updates the policy."""
     batch_size: PositiveInt = 16
     """Each gradient step learns from this many environments' worth of a rollout."""
+    minibatches: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Without an LSTM, PPO splits that again, into this many steps."""
     epochs: Annotated[int, Field(ge=1, le=1000)] = 2
     """Passes over each rollout."""
     discounting: Fraction = 0.99
@@ -112,12 +138,14 @@ class Settings(BaseModel):
     """sum_time: sum over time and average over the batch, as RIDE does. sum: over both, as TorchBeast does."""
     clip_range: PositiveFloat = 0.2
     """PPO's clip on the probability ratio."""
+    clip_values: bool = False
+    """PPO also clips the change of each value."""
     gae_lambda: Fraction = 0.95
     """PPO's λ."""
     imitation_cost: NonNegativeFloat = 0.0
     """The weight of self-imitation, which clones the latest wins with their loops cut out."""
     optimizer: Literal["adam", "rmsprop"] = "adam"
-    """The optimiser of every network."""
+    """The optimiser."""
     learning_rate: PositiveFloat = 2e-3
     """The rate at the start."""
     lr_horizon: NonNegativeInt = 0
@@ -146,16 +174,23 @@ class Settings(BaseModel):
             raise ValueError(f"num_envs × unroll_length is more than the limit of {MAX_ROLLOUT:,} frames")
         if 0 < self.lr_horizon < self.total_steps:
             raise ValueError(f"the learning rate would be zero from lr_horizon ({self.lr_horizon:,}) to total_steps")
+        if self.minibatches > self.unroll_length:
+            raise ValueError(f"minibatches ({self.minibatches}) is more than unroll_length ({self.unroll_length})")
+        if self.use_lstm and self.hidden_size**2 * self.lstm_layers > MAX_CORE:
+            raise ValueError(f"hidden_size² × lstm_layers is more than the limit of {MAX_CORE:,}")
         if self.env_seed is not None and not self.num_levels:
             raise ValueError("env_seed needs num_levels")
         return self
 
     def for_task(self, task: Task) -> dict[str, object]:
         """Values for the settings whose default depends on the kind of environment."""
-        cells = "grid" if self.policy == "upstream" else "cells"
-        suited = {"view": cells, "cells": cells, "planes": "grid", "image": "pixels", "vector": "vector"}[task.kind]
+        upstream, pixels = self.policy in UPSTREAM, "resnet" if self.policy == "upstream-deep" else "pixels"
+        cells = "grid" if upstream else "cells"
+        suited = {"view": cells, "cells": cells, "planes": "grid", "image": pixels, "vector": "vector"}[task.kind]
+        if self.use_fullobs_policy:
+            suited = "whole" if upstream else "centred"
         return {
-            "policy": suited if self.policy in (None, "upstream") else self.policy,
+            "policy": suited if upstream or self.policy is None else self.policy,
             "bootstrap_timeouts": not task.is_minigrid if self.bootstrap_timeouts is None else self.bootstrap_timeouts,
         }
 

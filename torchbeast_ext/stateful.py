@@ -45,3 +45,8 @@ def _to_plain(value: Any) -> Any:
 def spawn_generator() -> torch.Generator:
     """A random stream for one owner, seeded from torch's global one. Threads that share none stay repeatable."""
     return torch.Generator().manual_seed(int(torch.randint(2**62, ())))
+
+
+def gumbel(shape: torch.Size, generator: torch.Generator) -> torch.Tensor:
+    """Noise that makes the argmax of logits a sample from their softmax."""
+    return torch.rand(shape, generator=generator).log_().neg_().log_().neg_()

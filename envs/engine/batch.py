@@ -1,30 +1,24 @@
 """A batch of compiled worlds."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from torchbeast_ext.envs.batch import EnvBatch, Levels, Observations, Step
+from torchbeast_ext.envs.batch import EnvBatch, Observations, Request, Step
 from torchbeast_ext.envs.engine import kernels
 from torchbeast_ext.envs.engine.rng import RNG_FIELDS, seeded
-from torchbeast_ext.envs.keys import with_keys
+from torchbeast_ext.envs.keys import position_key, with_keys
 
 
 class CompiledBatch(EnvBatch):
     """`num_envs` copies of `blank`, a world from the catalogue."""
 
-    def __init__(
-        self,
-        blank: np.ndarray,
-        view_size: int,
-        num_envs: int,
-        extras: Collection[str] = (),
-        levels: Levels | None = None,
-    ) -> None:
+    def __init__(self, blank: np.ndarray, view_size: int, num_envs: int, request: Request) -> None:
         self.worlds = np.zeros(num_envs, blank.dtype)
         self.worlds[:] = blank
-        self.view_size, self.num_envs, self.extras, self.levels = view_size, num_envs, extras, levels
+        self.view_size, self.num_envs = view_size, num_envs
+        self.extras, self.levels, self.ignore_wins = request.extras, request.levels, request.ignore_wins
         self._all = np.arange(num_envs)
         self._seed = 0
         self._episodes = [0] * num_envs  # started so far, where levels come from a fixed set
@@ -37,7 +31,7 @@ class CompiledBatch(EnvBatch):
     def step(self, actions: np.ndarray) -> Step:
         if actions.shape != (self.num_envs,):
             raise ValueError(f"expected {self.num_envs} actions, got an array of shape {actions.shape}")
-        reward, terminated, truncated, ended = kernels.advance(self.worlds, actions)
+        reward, terminated, truncated, ended = kernels.advance(self.worlds, actions, self.ignore_wins)
         observation = successor = self.observe(self._all)
         if len(ended):
             observation = {name: array.copy() for name, array in successor.items()}
@@ -61,9 +55,22 @@ class CompiledBatch(EnvBatch):
         seen = {"frame": kernels.views(self.worlds, copies, self.view_size)}
         if "grid" in self.extras or "grid_key" in self.extras:
             seen["grid"] = kernels.grids(self.worlds, copies)
+        if "panorama" in self.extras:
+            seen["panorama"] = self._panorama(copies)
+        if "position_key" in self.extras:
+            seen["position_key"] = position_key(self.worlds["x"][copies], self.worlds["y"][copies])
         if "direction" in self.extras:
             seen["direction"] = self.worlds["direction"][copies]
         return with_keys(seen, self.extras)
+
+    def _panorama(self, copies: np.ndarray) -> np.ndarray:
+        directions, views = self.worlds["direction"], []
+        facing = directions.copy()
+        for direction in range(4):
+            directions[:] = direction
+            views.append(kernels.views(self.worlds, copies, self.view_size))
+        directions[:] = facing
+        return np.stack(views, axis=1)
 
     def state_dict(self) -> dict[str, Any]:
         return {"worlds": self.worlds.view(np.uint8).copy(), "seed": self._seed, "episodes": list(self._episodes)}

@@ -1,6 +1,6 @@
 """The compiled engine as a Gymnasium vector environment."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,22 +8,25 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from torchbeast_ext.envs.batch import Observations
+from torchbeast_ext.envs.batch import Observations, Request
 from torchbeast_ext.envs.engine.batch import CompiledBatch
 
 
 class CompiledVectorEnv(VectorEnv):
-    """Observations have `image` and `direction`. An episode's last one is in `info["final_obs"]`."""
+    """Observations have `image`, `direction` and `extras`. An episode's last one is in `info["final_obs"]`."""
 
-    def __init__(self, env: gym.Env, blank: np.ndarray, num_envs: int) -> None:
+    def __init__(self, env: gym.Env, blank: np.ndarray, num_envs: int, extras: Collection[str]) -> None:
         assert isinstance(env.observation_space, gym.spaces.Dict)
         self.spec, self.num_envs = env.spec, num_envs
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
-        self.single_observation_space = gym.spaces.Dict({k: env.observation_space[k] for k in ("image", "direction")})
+        self.single_observation_space = gym.spaces.Dict(
+            {name: env.observation_space[name] for name in ("image", "direction", *extras)}
+        )
         self.single_action_space = env.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self._batch = CompiledBatch(blank, env.get_wrapper_attr("agent_view_size"), num_envs, {"direction"})
+        view_size = env.get_wrapper_attr("agent_view_size")
+        self._batch, self._extras = CompiledBatch(blank, view_size, num_envs, Request({"direction", *extras})), extras
         self._started = False
 
     def reset(
@@ -54,9 +57,12 @@ class CompiledVectorEnv(VectorEnv):
             final = np.empty(self.num_envs, object)
             images, directions = step.successor["frame"][ended], step.successor["direction"][ended].tolist()
             final[ended] = [{"image": image, "direction": d} for image, d in zip(images, directions, strict=True)]
+            for name in self._extras:
+                for last, array in zip(final[ended], step.successor[name][ended], strict=True):
+                    last[name] = array
             info = {"final_obs": final, "_final_obs": ended, "final_info": {}, "_final_info": ended}
         return _renamed(step.observation), step.reward, step.terminated, step.truncated, info
 
 
 def _renamed(observations: Observations) -> Observations:
-    return {"image": observations["frame"], "direction": observations["direction"]}
+    return {"image" if name == "frame" else name: array for name, array in observations.items()}

@@ -1,15 +1,15 @@
 """The two interfaces that the runtime drives."""
 
 from collections.abc import Collection
-from typing import ClassVar
+from typing import Any, ClassVar, get_args
 
 import torch
 from torch import Tensor, nn
 
 from torchbeast_ext import settings as shared
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.batch import Extra, Task
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.stateful import Stateful
+from torchbeast_ext.stateful import Stateful, gumbel
 
 Tensors = dict[str, Tensor]
 
@@ -21,6 +21,11 @@ class Actor(nn.Module):
     """
 
     policy: nn.Module  # the network that picks actions; `model_state_dict` in a checkpoint
+
+    @property
+    def extras(self) -> set[str]:
+        """What it needs of the environment beside `frame`: whatever its networks name in `reads`."""
+        return {name for network in self.modules() for name in getattr(network, "reads", ())} & set(get_args(Extra))
 
     def initial_state(self, batch_size: int) -> Tensors:
         raise NotImplementedError
@@ -42,11 +47,15 @@ class Agent(Stateful):
     """`assess` runs beside acting and `learn` may overlap with both, so those two must share nothing that changes."""
 
     Settings: ClassVar[type[shared.Settings]] = shared.Settings
+    searched: ClassVar[dict[str, Any]] = {}  # the defaults when no preset is named
     actor: Actor
     extras: Collection[str] = ()  # what `assess` and `learn` need of the environment beside `frame`
 
     def __init__(self, task: Task, settings: shared.Settings) -> None:
         super().__init__()
+
+    def begin(self) -> None:
+        """Called before a new run's first step, and never for an agent that is loaded."""
 
     def assess(self, rollout: Rollout) -> None:
         """Fill `rollout.streams` and `rollout.stats`, and train the networks that make those rewards."""
@@ -69,5 +78,5 @@ def named_core_state(parts: tuple[Tensor, ...], prefix: str = "core") -> Tensors
 def choose(logits: Tensor, generator: torch.Generator | None) -> Tensor:
     """A sample from each row's softmax, by the Gumbel trick, or with no generator the likeliest. [..., A] -> [...]."""
     if generator is not None:
-        logits = logits - torch.rand(logits.shape, generator=generator).log_().neg_().log_()
+        logits = logits + gumbel(logits.shape, generator)
     return logits.argmax(-1)

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
 
 from torchbeast_ext.agents.base import Actor, Agent, Tensors, choose, core_state, named_core_state
+from torchbeast_ext.agents.explorer import Guided
 from torchbeast_ext.agents.networks import inputs_read_by, make_policy
 from torchbeast_ext.agents.rewards import Rewards
 from torchbeast_ext.bonuses.base import Bonus
@@ -20,15 +20,35 @@ from torchbeast_ext.settings import Settings
 
 
 class FlatActor(Actor):
-    def __init__(self, policy: nn.Module) -> None:
+    """With `num_input_frames` above 1 the policy's `frame` is a stack, the latest last, which a new episode fills."""
+
+    def __init__(self, task: Task, settings: Settings, **offered: Any) -> None:
         super().__init__()
-        self.policy = policy
+        self.depth, self.axis = settings.num_input_frames, -3 if task.kind == "image" else -1
+        shape = list(task.observation_shape)
+        shape[self.axis] *= self.depth
+        self.frame_shape = tuple(shape)
+        network = make_policy(task, settings, observation_shape=self.frame_shape, **offered)
+        self.policy = Guided(network) if settings.explorer else network
 
     def initial_state(self, batch_size: int) -> Tensors:
         return named_core_state(self.policy.initial_state(batch_size))  # type: ignore[operator]
 
+    def observe(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
+        if self.depth == 1:
+            return {}
+        frame = inputs["frame"]
+        fresh = torch.cat([frame] * self.depth, self.axis)
+        earlier = state.get("stack", fresh).chunk(self.depth, self.axis)[1:]
+        starts = inputs["done"].view(1, -1, *[1] * (frame.dim() - 2))
+        state["stack"] = torch.where(starts, fresh, torch.cat([*earlier, frame], self.axis))
+        return {"stack": state["stack"]}
+
+    def policy_inputs(self, inputs: Tensors) -> Tensors:
+        return inputs_read_by(self.policy, inputs | {"frame": inputs["stack"]} if self.depth > 1 else inputs)
+
     def act(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
-        outputs, core = self.policy(inputs, core_state(state))
+        outputs, core = self.policy(self.policy_inputs(inputs), core_state(state))
         state.update(named_core_state(core))
         logits = outputs["policy_logits"]
         return {"action": choose(logits, generator), "policy_logits": logits, "baseline": outputs["baseline"]}
@@ -38,14 +58,21 @@ class FlatActor(Actor):
 
 
 class FlatAgent(Agent):
-    def __init__(self, task: Task, settings: Settings, bonus: Bonus | None = None, actor: Actor | None = None) -> None:
+    actor: FlatActor
+
+    def __init__(self, task: Task, settings: Settings, bonus: Bonus | None = None, actor: FlatActor | None = None):
         super().__init__(task, settings)
         self.settings, self.rewards = settings, Rewards(settings, bonus)
-        self.actor = actor or FlatActor(make_policy(task, settings))
+        self.actor = actor or FlatActor(task, settings)
         self.learner = LEARNERS[settings.learner](self.actor.policy, settings)
         self.limit = RewardLimit(settings)
         self.imitation = SelfImitation(self.actor.policy, settings) if settings.imitation_cost else None
         self.extras = {*(bonus.extras if bonus else ()), *(["frame_key"] if self.imitation else ())}
+
+    def begin(self) -> None:
+        for network in self.actor.modules():
+            if isinstance(network, Guided) and self.settings.explorer:
+                network.take_explorer_from(self.settings.explorer)
 
     def assess(self, rollout: Rollout) -> None:
         extrinsic, intrinsic = self.rewards(rollout)
@@ -62,13 +89,15 @@ class FlatAgent(Agent):
     def trajectories(self, rollout: Rollout) -> Trajectories:
         gamma = self.settings.discounting
         return Trajectories(
-            inputs=inputs_read_by(self.actor.policy, rollout.inputs),
+            inputs=self.actor.policy_inputs(rollout.inputs),
             core_state=core_state(rollout.initial_state),
             action=rollout.action,
             log_prob=log_probability(rollout.outputs["policy_logits"].log_softmax(-1), rollout.action),
             baseline=rollout.outputs["baseline"],
             reward=rollout.streams["reward"] + gamma * rollout.timeout_value,
             discount=gamma * ~rollout.done,
+            advantage_bonus=rollout.streams.get("advantage_bonus"),
+            target_bonus=rollout.streams.get("target_bonus"),
         )
 
 

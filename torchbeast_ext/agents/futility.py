@@ -5,6 +5,7 @@ import torch
 from numba import njit
 from torch import Tensor, nn
 
+from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Tensors
 from torchbeast_ext.envs import codes
 from torchbeast_ext.rollout import Rollout
@@ -74,6 +75,7 @@ class FutilityMask(nn.Module):
         ).flatten()
         changed = rollout.inputs["frame_key"][:-1] != rollout.successor["frame_key"]
         worked = ((changed & ~rollout.terminated) | (rollout.reward > 0)).flatten().long()
-        self.counts.index_add_(0, tried, torch.stack([torch.ones_like(worked), worked], dim=1))
+        tally = torch.stack([torch.ones_like(worked), worked], dim=1) * rollout.real.view(-1, 1)
+        self.counts += replicas.total(torch.zeros_like(self.counts).index_add_(0, tried, tally))
         tries, effects = self.counts.unbind(1)
         self.odds.copy_((PATIENCE * (effects + 1) / (tries + 1)).view_as(self.odds))

@@ -7,32 +7,54 @@ from torchbeast_ext.bonuses.base import Bonus, BonusSettings
 from torchbeast_ext.bonuses.fade import Fade
 from torchbeast_ext.errors import TrainingError
 from torchbeast_ext.learners.optimizer import Optimizer, reduce
+from torchbeast_ext.learners.scaling import Deviation
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.settings import Settings
+
+TORCH_EPSILON = 1e-8
 
 
 class Rewards(nn.Module):
     def __init__(self, settings: Settings, bonus: Bonus | None) -> None:
         super().__init__()
         self.settings, self.bonus, self.fade, self.optimizer = settings, bonus, Fade(), None
-        if bonus is not None and any(parameter.requires_grad for parameter in bonus.parameters()):
-            loose = nn.ParameterList(bonus.parameters(recurse=False))
-            self.optimizer = Optimizer([*bonus.children(), loose], settings)
+        if bonus is not None and isinstance(settings, BonusSettings):
+            self.normalise = Deviation() if settings.normalise_bonus else nn.Identity()
+            if any(parameter.requires_grad for parameter in bonus.parameters()):
+                own = (
+                    {"optimizer": settings.bonus_optimizer, "epsilon": TORCH_EPSILON}
+                    if settings.bonus_optimizer
+                    else {}
+                )
+                own["learning_rate"] = settings.bonus_learning_rate or settings.learning_rate
+                loose = nn.ParameterList(bonus.parameters(recurse=False))
+                self.optimizer = Optimizer([*bonus.children(), loose], settings.model_copy(update=own))
 
     def forward(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         """The extrinsic and the intrinsic reward, each [T, B]. It adds to `rollout.stats`."""
+        reward, bonus, losses = self.score(rollout)
+        rollout.stats.update(self.learn(losses))
+        return reward, bonus
+
+    def score(self, rollout: Rollout) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """The two rewards, and the losses for `learn`."""
         reward, settings, stats = rollout.reward, self.settings, rollout.stats
         stats.update(mean_rewards=reward.mean().item(), fade=self.fade(rollout))
         if self.bonus is None or not isinstance(settings, BonusSettings):
-            return reward, torch.zeros_like(reward)
+            return reward, torch.zeros_like(reward), {}
 
         bonus, losses = self.bonus(rollout)
         if bonus.shape != reward.shape:
             raise TrainingError(f"the bonus has shape {list(bonus.shape)}, not [T, B] = {list(reward.shape)}")
+        if not (real := rollout.real).all():
+            bonus, losses = bonus * real, {name: x * real if x.shape == real.shape else x for name, x in losses.items()}
         faded = stats["fade"] if settings.fade and not settings.no_reward else 1
-        bonus = settings.intrinsic_reward_coef * faded * bonus.detach().float()
+        bonus = settings.intrinsic_reward_coef * faded * self.normalise(bonus.detach().float())
         reward = torch.zeros_like(reward) if settings.no_reward else reward
         stats.update(mean_intrinsic_rewards=bonus.mean().item(), mean_total_rewards=(reward + bonus).mean().item())
-        if self.optimizer and losses:
-            stats.update(self.optimizer.step({name: reduce(x, settings.loss_reduction) for name, x in losses.items()}))
-        return reward, bonus
+        return reward, bonus, losses
+
+    def learn(self, losses: dict[str, Tensor]) -> dict[str, float]:
+        if not (self.optimizer and losses):
+            return {}
+        return self.optimizer.step({name: reduce(x, self.settings.loss_reduction) for name, x in losses.items()})

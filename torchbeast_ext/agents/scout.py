@@ -7,7 +7,6 @@ import torch
 from torchbeast_ext.agents.base import Tensors
 from torchbeast_ext.agents.flat import FlatActor, FlatAgent
 from torchbeast_ext.agents.futility import FutilityMask
-from torchbeast_ext.agents.networks import make_policy
 from torchbeast_ext.agents.notes import MARKS_SHAPE, blank_notes, take_notes
 from torchbeast_ext.bonuses.firsts import Firsts, FirstsSettings
 from torchbeast_ext.envs import codes
@@ -27,20 +26,22 @@ class ScoutSettings(FirstsSettings):
         is_view = task.kind == "view"
         notes = self.notes and is_view and task.num_actions > codes.FORWARD
         own = {"notes": notes, "futility_mask": self.futility_mask and is_view}
-        return super().for_task(task) | own | ({"policy": "mirror"} if notes and self.policy is None else {})
+        reads_notes = notes and self.policy is None and not self.use_fullobs_policy and self.num_input_frames == 1
+        return super().for_task(task) | own | ({"policy": "mirror"} if reads_notes else {})
 
 
 class ScoutActor(FlatActor):
     def __init__(self, task: Task, settings: ScoutSettings) -> None:
-        network = make_policy(task, settings, marks_shape=MARKS_SHAPE if settings.notes else None)
-        super().__init__(FutilityMask(network, task.num_actions) if settings.futility_mask else network)
+        super().__init__(task, settings, marks_shape=MARKS_SHAPE if settings.notes else None)
+        if settings.futility_mask:
+            self.policy = FutilityMask(self.policy, task.num_actions)
         self.takes_notes = settings.notes
 
     def initial_state(self, batch_size: int) -> Tensors:
         return super().initial_state(batch_size) | (blank_notes(batch_size) if self.takes_notes else {})
 
     def observe(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
-        made = take_notes(inputs, state) if self.takes_notes else {}
+        made = super().observe(inputs, state, generator) | (take_notes(inputs, state) if self.takes_notes else {})
         made.pop("around", None)  # `marks` has it in brief
         if isinstance(self.policy, FutilityMask):
             made["ruled_out"] = self.policy.draw(inputs["frame"], generator)

@@ -10,6 +10,8 @@ import torch
 
 from torchbeast_ext.agents.csg.actor import NONE, CsgActor
 from torchbeast_ext.envs.adapter import Adapter
+from torchbeast_ext.envs.batch import Request
+from torchbeast_ext.envs.keys import with_keys
 from torchbeast_ext.errors import UsageError, unknown
 from torchbeast_ext.runtime.evaluation import MAX_EPISODE_STEPS
 from torchbeast_ext.runtime.player import Player
@@ -39,7 +41,7 @@ class Episode:
         self._imposed: list[int] = []
         for text in imposed:
             self.impose(text)
-        self.player.start(_batched(env.reset(seed=seed)[0]))
+        self.player.start(self._batched(env.reset(seed=seed)[0]))
 
     def impose(self, text: str) -> None:
         """Queue a sub-goal, by its sentence. It takes the generator's place at the next choice."""
@@ -73,7 +75,7 @@ class Episode:
             self.total_reward + float(reward),
             terminated or truncated,
         )
-        inputs = self.player.see(_batched(observation), np.array([reward]), np.zeros(1, bool))
+        inputs = self.player.see(self._batched(observation), np.array([reward]), np.zeros(1, bool))
         if isinstance(self.actor, CsgActor):
             won = torch.tensor([[bool(terminated and reward > 0)]])
             if self.actor.space.reached(self._outputs["subgoal"], action, inputs["frame"], won):
@@ -85,6 +87,9 @@ class Episode:
         while not self.over:
             self.decide()
             self.advance()
+
+    def _batched(self, observation: dict[str, Any]) -> dict[str, np.ndarray]:
+        return with_keys({name: np.array([array]) for name, array in observation.items()}, self.actor.extras)
 
 
 def episodes(
@@ -99,10 +104,7 @@ def episodes(
     """Episodes from fresh seeds, each at its start. They share one environment, so play each before taking the next."""
     check_episodes(count, seed)
     imposed = [subgoals] if isinstance(subgoals, str) else subgoals
-    with closing(agent.environments(env, render_mode=render_mode).single(MAX_EPISODE_STEPS)) as single:
+    request = Request(agent.agent.actor.extras, max_steps=MAX_EPISODE_STEPS)
+    with closing(agent.environments(env, render_mode=render_mode).single(request)) as single:
         for index in range(count):
             yield Episode(agent, single, first_level_seed(seed, "evaluation") + index, greedy, imposed)
-
-
-def _batched(observation: dict[str, Any]) -> dict[str, np.ndarray]:
-    return {name: np.array([array]) for name, array in observation.items()}

@@ -4,23 +4,25 @@ import io
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 from minigrid.minigrid_env import MiniGridEnv
 from PIL import Image, ImageDraw, ImageFont
 
+from torchbeast_ext.analysis.attention import Gaze
 from torchbeast_ext.analysis.episodes import Episode
 from torchbeast_ext.analysis.episodes import episodes as play
+from torchbeast_ext.checkpoint import write_atomically
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.runtime import cores
-from torchbeast_ext.runtime.checkpoint import write_atomically
 from torchbeast_ext.runtime.trained import TrainedAgent
 
 log = logging.getLogger("torchbeast_ext")
 
 WIDTH = 400  # pixels, at least
-CAPTION_HEIGHT = 52
+CAPTION_HEIGHT, GAP = 52, 8
 STEP_MS, PAUSE_MS = 160, 900
 MAX_FRAMES = 2000
 
@@ -39,14 +41,14 @@ def watch(
     if path.suffix.lower() != ".gif":
         raise UsageError(f"the output must be a .gif file, not {path}")
     frames: list[tuple[Image.Image, int]] = []
-    with cores.torch_threads(1):
+    with cores.torch_threads(1), closing(Gaze(agent.agent.actor.policy)) as gaze:
         for number, episode in enumerate(play(agent, episodes, seed, env, greedy, subgoals, "rgb_array"), 1):
             while not episode.over and len(frames) < MAX_FRAMES - 1:
                 pause = episode.choosing
                 episode.decide()
-                frames.append((_draw(episode, number), PAUSE_MS if pause else STEP_MS))
+                frames.append((_draw(episode, number, gaze), PAUSE_MS if pause else STEP_MS))
                 episode.advance()
-            frames.append((_draw(episode, number), PAUSE_MS))
+            frames.append((_draw(episode, number, gaze), PAUSE_MS))
             if len(frames) >= MAX_FRAMES:
                 log.info("The GIF stops at its limit of %d frames, in episode %d.", MAX_FRAMES, number)
                 break
@@ -58,8 +60,8 @@ def watch(
     return path
 
 
-def _draw(episode: Episode, number: int) -> Image.Image:
-    """The scene, with MiniGrid's view shaded lighter, over a caption."""
+def _draw(episode: Episode, number: int, gaze: Gaze) -> Image.Image:
+    """The scene, with MiniGrid's view shaded lighter, and any attention beside it, over a caption."""
     core = episode.env.unwrapped
     is_grid = isinstance(core, MiniGridEnv)
     pixels = (
@@ -70,6 +72,11 @@ def _draw(episode: Episode, number: int) -> Image.Image:
     scene = Image.fromarray(pixels)
     if not is_grid and scene.width < WIDTH // 2:
         scene = scene.resize((2 * scene.width, 2 * scene.height), Image.Resampling.NEAREST)
+    if panel := gaze.draw(scene.height):
+        both = Image.new("RGB", (scene.width + GAP + panel.width, scene.height), "white")
+        both.paste(scene)
+        both.paste(panel, (scene.width + GAP, 0))
+        scene = both
     image = Image.new("RGB", (max(scene.width, WIDTH), scene.height + CAPTION_HEIGHT), "white")
     image.paste(scene, ((image.width - scene.width) // 2, 0))
     status = f"Episode {number}, step {episode.steps}" + f", return {episode.total_reward:.2f}" * episode.over

@@ -1,9 +1,9 @@
 """The interface of an intrinsic reward."""
 
 from collections.abc import Collection
-from typing import ClassVar
+from typing import Any, ClassVar, Literal
 
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from torchbeast_ext.envs.batch import Task
@@ -17,6 +17,12 @@ class BonusSettings(Settings):
     """β, the scale of the bonus."""
     fade: bool = False
     """Multiply the bonus by 1 − the recent mean return, so that a solved task is left with its own reward."""
+    normalise_bonus: bool = False
+    """Divide the bonus by its standard deviation so far, before β."""
+    bonus_optimizer: Literal["adam", "rmsprop"] | None = None
+    """The optimiser of the bonus's networks, with torch's own ε. The default is the policy's."""
+    bonus_learning_rate: PositiveFloat | None = None
+    """Their learning rate. The default is the policy's at the start."""
     no_reward: bool = False
     """Learn from the bonus alone."""
 
@@ -25,6 +31,7 @@ class Bonus(Stateful):
     """Owns its counts and networks. Each child module is one network, whose gradient is clipped on its own."""
 
     Settings: ClassVar[type[BonusSettings]] = BonusSettings
+    searched: ClassVar[dict[str, Any]] = {}  # the defaults when no preset is named
     extras: Collection[str] = ()  # what it needs of the environment beside `frame`: see `envs.batch.Extra`
 
     def __init__(self, task: Task, settings: BonusSettings) -> None:

@@ -1,6 +1,7 @@
-"""Exact visit counts within an episode."""
+"""Exact visit counts, within an episode or over all of training."""
 
-from typing import Literal
+from itertools import islice
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -8,29 +9,39 @@ from torch import Tensor
 from torchbeast_ext.bonuses.base import BonusSettings
 from torchbeast_ext.envs.batch import Extra, Task
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.stateful import Stateful
+from torchbeast_ext.stateful import Stateful, spawn_generator
 
 MAX_KEYS = 2**16  # for each environment; an episode that meets more forgets the oldest half
+MAX_LIFELONG_KEYS = 2**20  # about 100 MB; beyond it, the half that was met longest ago is forgotten
+KEY_NAMES: dict[str | None, Extra] = {"grid": "grid_key", "position": "position_key", "observation": "frame_key"}
 
 
 class CountSettings(BonusSettings):
-    count_key: Literal["grid", "observation"] | None = None
-    """What makes two states the same. The default is MiniGrid's whole grid, and elsewhere the observation."""
+    authors_key: ClassVar[str] = "grid"
+
+    count_key: Literal["grid", "position", "observation"] | None = None
+    """What makes two states the same. The default is the authors' choice in MiniGrid, and elsewhere the observation."""
 
     def for_task(self, task: Task) -> dict[str, object]:
-        if self.count_key == "grid" and not task.is_minigrid:
-            raise UsageError("count_key grid needs a MiniGrid task")
-        return super().for_task(task) | {"count_key": self.count_key or ("grid" if task.is_minigrid else "observation")}
+        key = self.count_key or (self.authors_key if task.is_minigrid else "observation")
+        if key != "observation" and not task.is_minigrid:
+            raise UsageError(f"count_key {key} needs a MiniGrid task")
+        return super().for_task(task) | {"count_key": key}
 
     @property
     def key_name(self) -> Extra:
-        return "grid_key" if self.count_key == "grid" else "frame_key"
+        return KEY_NAMES[self.count_key]
+
+
+class LifelongSettings(CountSettings):
+    shared_counts: bool = False
+    """One lifelong table for all environments. The authors keep one for each."""
 
 
 class EpisodicCounts(Stateful):
     """N_e: how often each environment has met each key since its episode began."""
 
-    saved = ("tables",)
+    saved: ClassVar[tuple[str, ...]] = ("tables",)
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,13 +58,70 @@ class EpisodicCounts(Stateful):
         Returns:
             [T, B] N_e(s_{t+1}), this visit included.
         """
-        visits = []
+        results = []
         for copy, column in enumerate(zip(*(x.t().tolist() for x in (starts, keys, next_keys)), strict=True)):
             table = self.tables.get(copy, {})
-            for start, key, next_key in zip(*column, strict=True):
+            for t, (start, key, next_key) in enumerate(zip(*column, strict=True)):
                 if start:
-                    table = {key: 1}
-                table[next_key] = count = table.get(next_key, 0) + 1
-                visits.append(count)
+                    self.visit(table := {}, key, t)
+                results.append(self.visit(table, next_key, t + 1))
             self.tables[copy] = table if len(table) <= MAX_KEYS else dict(list(table.items())[-MAX_KEYS // 2 :])
-        return torch.tensor(visits).view(starts.shape[::-1]).t()
+        return torch.tensor(results).view(starts.shape[::-1]).t()
+
+    def visit(self, table: dict[int, int], key: int, row: int) -> int:
+        table[key] = count = table.get(key, 0) + 1
+        return count
+
+
+class LifelongCounts(Stateful):
+    """N: how often each key has been met in all of training, by one environment or, if `shared`, by any.
+
+    Before each step, each table is cleared with probability `reset_odds`.
+    """
+
+    saved = ("clearings", "random")
+
+    def __init__(self, shared: bool, reset_odds: float = 0.0) -> None:
+        super().__init__()
+        self.shared, self.reset_odds, self.random = shared, reset_odds, spawn_generator()
+        self.table: dict[int, int] = {}  # in the order that they were last met
+        self.clearings = torch.zeros(1, dtype=torch.int64)
+
+    def forward(self, starts: Tensor, keys: Tensor, next_keys: Tensor, real: Tensor) -> Tensor:
+        """As `EpisodicCounts`, with the steps in order of time. One that is not `real` is not counted, and gets 1."""
+        salt = self._salt(*keys.shape)
+        counted = torch.stack([starts & real, real], dim=1)
+        visits = torch.ones(counted.shape, dtype=torch.int64)
+        visits[counted] = self.add(torch.stack([keys ^ salt, next_keys ^ salt], dim=1)[counted])
+        return visits[:, 1]
+
+    def add(self, keys: Tensor) -> Tensor:
+        """Count keys [N] in turn. Returns each one's count, that visit included."""
+        table, counts = self.table, []
+        for key in keys.tolist():
+            table[key] = count = table.pop(key, 0) + 1
+            counts.append(count)
+        if len(table) > MAX_LIFELONG_KEYS:
+            self.table = dict(islice(table.items(), len(table) - MAX_LIFELONG_KEYS // 2, None))
+        return torch.tensor(counts, dtype=torch.int64)
+
+    def look_up(self, keys: Tensor) -> Tensor:
+        """The counts of keys [N] that went through `add`. One that has been forgotten has 1."""
+        unique, inverse = keys.unique(return_inverse=True)
+        return torch.tensor([self.table.get(key, 1) for key in unique.tolist()])[inverse]
+
+    def _salt(self, steps: int, width: int) -> Tensor:
+        """One dict holds every table: a key is mixed with a number for its table, which a clearing changes."""
+        tables = 1 if self.shared else width
+        cleared = torch.rand(steps, tables, generator=self.random) < self.reset_odds
+        clearings = self.clearings + cleared.cumsum(0)
+        self.clearings = clearings[-1]
+        return (clearings * tables + torch.arange(tables)) * 0x2545F4914F6CDD1D
+
+    def get_extra_state(self) -> dict[str, Any]:
+        table = torch.tensor([list(self.table), list(self.table.values())], dtype=torch.int64)
+        return super().get_extra_state() | {"table": table}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        self.table = dict(zip(*state["table"].tolist(), strict=True))

@@ -7,19 +7,30 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional as F
 
-from torchbeast_ext.bonuses.base import Bonus, BonusSettings
 from torchbeast_ext.bonuses.counts import CountSettings, EpisodicCounts
+from torchbeast_ext.bonuses.embedding import EmbeddingBonus, EmbeddingSettings
 from torchbeast_ext.bonuses.transitions import Transitions
 from torchbeast_ext.envs.batch import Task
-from torchbeast_ext.models.dynamics import Embedding, ForwardModel, InverseModel
 from torchbeast_ext.rollout import Rollout
 
 
-class DynamicsSettings(BonusSettings):
-    forward_loss_coef: NonNegativeFloat = 10.0
-    """The weight of the forward model's loss."""
+class InverseSettings(EmbeddingSettings):
+    inverse_model: str = "inverse"
+    """The network that guesses the action from φ(s) and φ(s′)."""
     inverse_loss_coef: NonNegativeFloat = 0.1
     """The weight of the inverse model's loss."""
+
+
+class DynamicsSettings(InverseSettings):
+    forward_model: str = "forward"
+    """The network that guesses φ(s′) from φ(s) and the action."""
+    forward_loss_coef: NonNegativeFloat = 10.0
+    """The weight of the forward model's loss."""
+
+
+def impact(embedding: Tensor, next_embedding: Tensor) -> Tensor:
+    """‖φ(s_{t+1}) − φ(s_t)‖₂. [T, B, D] -> [T, B]."""
+    return torch.linalg.vector_norm(next_embedding - embedding, dim=-1)
 
 
 class Dynamics(NamedTuple):
@@ -31,7 +42,7 @@ class Dynamics(NamedTuple):
     losses: dict[str, Tensor]
 
 
-class DynamicsBonus(Bonus):
+class DynamicsBonus(EmbeddingBonus):
     """φ learns from equations 3.3 and 3.4 of the thesis alone. As in RIDE, the forward loss also moves φ(s′)."""
 
     Settings = DynamicsSettings
@@ -39,12 +50,12 @@ class DynamicsBonus(Bonus):
     def __init__(self, task: Task, settings: DynamicsSettings) -> None:
         super().__init__(task, settings)
         self.weights = settings.forward_loss_coef, settings.inverse_loss_coef
-        self.embedding = Embedding(task.observation_shape, task.kind)
-        self.forward_model = ForwardModel(self.embedding.width, task.num_actions)
-        self.inverse_model = InverseModel(self.embedding.width, task.num_actions)
+        self.embedding = self.network(settings.embedding)
+        width = self.width_of(self.embedding)
+        self.forward_model = self.network(settings.forward_model, embedding_size=width)
+        self.inverse_model = self.network(settings.inverse_model, embedding_size=width)
 
-    def dynamics(self, rollout: Rollout) -> Dynamics:
-        steps = Transitions(rollout)
+    def dynamics(self, steps: Transitions) -> Dynamics:
         embedded = self.embedding(steps.frames)
         phi, next_phi = embedded.index_select(0, steps.before), embedded.index_select(0, steps.after)
         prediction = self.forward_model(phi, steps.action)
@@ -69,13 +80,13 @@ class ImpactBonus(DynamicsBonus):
 
     def __init__(self, task: Task, settings: ImpactSettings) -> None:
         super().__init__(task, settings)
-        self.key, self.extras, self.counts = settings.key_name, [settings.key_name], EpisodicCounts()
+        self.key, self.counts = settings.key_name, EpisodicCounts()
+        self.extras = [*self.extras, self.key]
 
     @staticmethod
     def formula(embedding: Tensor, next_embedding: Tensor, next_visits: Tensor) -> Tensor:
         raise NotImplementedError
 
     def forward(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
-        visits = self.counts(rollout.inputs["done"][:-1], rollout.inputs[self.key][:-1], rollout.successor[self.key])
-        found = self.dynamics(rollout)
+        visits, found = self.counts(*rollout.keys(self.key)), self.dynamics(self.transitions(rollout))
         return self.formula(found.embedding, found.next_embedding, visits), found.losses

@@ -15,10 +15,11 @@ from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.models.embedded import VOCABULARIES, one_hot_cells
-from torchbeast_ext.models.gan import LATENT_SIZE, Discriminator, Encoder, Generator
+from torchbeast_ext.models.gan import LATENT_SIZE
 from torchbeast_ext.models.layers import fixed_weights
+from torchbeast_ext.networks import make_network
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.stateful import spawn_generator
+from torchbeast_ext.stateful import gumbel, spawn_generator
 
 GOAL_WEIGHT = 2.0  # of the goal tile in the reconstruction loss
 
@@ -48,6 +49,12 @@ def kl_from_prior(mean: Tensor, log_variance: Tensor) -> Tensor:
 class GanSettings(BonusSettings):
     tuned: ClassVar[dict[str, Any]] = {"intrinsic_reward_coef": 0.1, "fade": True}
 
+    gan_encoder: str = "encoder"
+    """The network E(s′)."""
+    gan_generator: str = "generator"
+    """The network G(s, a, z)."""
+    gan_discriminator: str = "discriminator"
+    """The network D(s, a, s′)."""
     gan_hidden_size: Annotated[int, Field(ge=1, le=8192)] = 64
     """The width of the GAN's layers."""
     gan_samples: Annotated[int, Field(ge=2, le=2**16)] = 64
@@ -73,9 +80,10 @@ class GanCuriosity(Bonus):
         if task.kind not in ("view", "cells"):
             raise UsageError(f"the GAN models MiniGrid's cells, and this task has {task.kind} observations")
         self.settings, self.random = settings, spawn_generator()
-        self.encoder = Encoder(task.observation_shape, settings.gan_hidden_size)
-        self.generator = Generator(task.observation_shape, task.num_actions, settings.gan_hidden_size)
-        self.discriminator = Discriminator(task.observation_shape, task.num_actions, settings.gan_hidden_size)
+        self.encoder, self.generator, self.discriminator = (
+            make_network(name, task, settings, hidden_size=settings.gan_hidden_size, latent_size=LATENT_SIZE)
+            for name in (settings.gan_encoder, settings.gan_generator, settings.gan_discriminator)
+        )
 
     def forward(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
         steps = Transitions(rollout)
@@ -129,8 +137,7 @@ class GanCuriosity(Bonus):
         return mean + (0.5 * log_variance).exp() * self._noise(len(mean))
 
     def _sample(self, logits: Tensor, like: Tensor) -> Tensor:
-        gumbel = torch.rand(logits.shape, generator=self.random).log_().neg_().log_().neg_()
-        return _best_codes(logits.detach() + gumbel, like)
+        return _best_codes(logits.detach() + gumbel(logits.shape, self.random), like)
 
 
 def _best_codes(scores: Tensor, like: Tensor) -> Tensor:

@@ -14,5 +14,5 @@ def icm_bonus(prediction: Tensor, next_embedding: Tensor) -> Tensor:
 
 class Icm(DynamicsBonus):
     def forward(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
-        found = self.dynamics(rollout)
+        found = self.dynamics(self.transitions(rollout))
         return icm_bonus(found.prediction, found.next_embedding), found.losses

@@ -1,9 +1,8 @@
 """OneRIDE (Nahirnyi, 2022)."""
 
-import torch
 from torch import Tensor
 
-from torchbeast_ext.bonuses.dynamics import ImpactBonus
+from torchbeast_ext.bonuses.dynamics import ImpactBonus, impact
 
 
 def oneride_bonus(embedding: Tensor, next_embedding: Tensor, next_visits: Tensor) -> Tensor:
@@ -14,7 +13,7 @@ def oneride_bonus(embedding: Tensor, next_embedding: Tensor, next_visits: Tensor
         next_embedding: [T, B, D] φ(s_{t+1}), from the same episode as s_t.
         next_visits: [T, B] N_e(s_{t+1}), this visit included.
     """
-    return torch.linalg.vector_norm(next_embedding - embedding, dim=-1) * (next_visits == 1)
+    return impact(embedding, next_embedding) * (next_visits == 1)
 
 
 class OneRide(ImpactBonus):

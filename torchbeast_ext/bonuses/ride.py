@@ -1,9 +1,12 @@
-"""RIDE: rewarding impact-driven exploration (Raileanu and Rocktäschel, 2020)."""
+"""RIDE: rewarding impact-driven exploration (Raileanu and Rocktäschel, 2020), and its two ablations."""
 
-import torch
 from torch import Tensor
 
-from torchbeast_ext.bonuses.dynamics import ImpactBonus
+from torchbeast_ext.bonuses.base import Bonus
+from torchbeast_ext.bonuses.counts import CountSettings, EpisodicCounts
+from torchbeast_ext.bonuses.dynamics import DynamicsBonus, ImpactBonus, impact
+from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.rollout import Rollout
 
 
 def ride_bonus(embedding: Tensor, next_embedding: Tensor, next_visits: Tensor) -> Tensor:
@@ -14,8 +17,29 @@ def ride_bonus(embedding: Tensor, next_embedding: Tensor, next_visits: Tensor) -
         next_embedding: [T, B, D] φ(s_{t+1}), from the same episode as s_t.
         next_visits: [T, B] N_e(s_{t+1}), this visit included.
     """
-    return torch.linalg.vector_norm(next_embedding - embedding, dim=-1) / next_visits.sqrt()
+    return impact(embedding, next_embedding) / next_visits.sqrt()
 
 
 class Ride(ImpactBonus):
     formula = staticmethod(ride_bonus)
+
+
+class ImpactAlone(DynamicsBonus):
+    """r_t = ‖φ(s_{t+1}) − φ(s_t)‖₂."""
+
+    def forward(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
+        found = self.dynamics(self.transitions(rollout))
+        return impact(found.embedding, found.next_embedding), found.losses
+
+
+class CountsAlone(Bonus):
+    """r_t = 1 / √N_e(s_{t+1})."""
+
+    Settings = CountSettings
+
+    def __init__(self, task: Task, settings: CountSettings) -> None:
+        super().__init__(task, settings)
+        self.key, self.extras, self.counts = settings.key_name, [settings.key_name], EpisodicCounts()
+
+    def forward(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
+        return self.counts(*rollout.keys(self.key)).rsqrt(), {}

@@ -4,10 +4,8 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from torchbeast_ext.bonuses.base import Bonus, BonusSettings
-from torchbeast_ext.bonuses.transitions import Transitions
+from torchbeast_ext.bonuses.embedding import EmbeddingBonus, EmbeddingSettings
 from torchbeast_ext.envs.batch import Task
-from torchbeast_ext.models.dynamics import Embedding
 from torchbeast_ext.rollout import Rollout
 
 
@@ -16,21 +14,21 @@ def rnd_bonus(prediction: Tensor, target: Tensor) -> Tensor:
     return torch.linalg.vector_norm(prediction - target, dim=-1)
 
 
-class RndSettings(BonusSettings):
+class RndSettings(EmbeddingSettings):
     rnd_loss_coef: NonNegativeFloat = 0.1
     """The weight of the predictor's loss."""
 
 
-class Rnd(Bonus):
+class Rnd(EmbeddingBonus):
     Settings = RndSettings
 
     def __init__(self, task: Task, settings: RndSettings) -> None:
         super().__init__(task, settings)
         self.weight = settings.rnd_loss_coef
-        self.predictor = Embedding(task.observation_shape, task.kind)
-        self.target = Embedding(task.observation_shape, task.kind).requires_grad_(False)
+        self.predictor = self.network(settings.embedding)
+        self.target = self.network(settings.embedding).requires_grad_(False)
 
     def forward(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
-        steps = Transitions(rollout)
+        steps = self.transitions(rollout)
         error = steps.per_step(rnd_bonus(self.predictor(steps.frames), self.target(steps.frames))[steps.after])
         return error.detach(), {"rnd_loss": self.weight * error}

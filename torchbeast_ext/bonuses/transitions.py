@@ -4,14 +4,18 @@ import torch
 from torch import Tensor
 
 from torchbeast_ext.models.distinct import distinct
+from torchbeast_ext.models.whole_grid import with_carried
 from torchbeast_ext.rollout import Rollout
 
 
 class Transitions:
-    """Transition i goes from `frames[before[i]]`, by `action[i]`, to `frames[after[i]]`."""
+    """Transition i goes from `frames[before[i]]`, by `action[i]`, to `frames[after[i]]`. `whole`: they are grids."""
 
-    def __init__(self, rollout: Rollout) -> None:
-        frames = torch.cat([rollout.inputs["frame"][:-1], rollout.successor["frame"]]).flatten(0, 1)
+    def __init__(self, rollout: Rollout, whole: bool = False) -> None:
+        def both(name: str) -> Tensor:
+            return torch.cat([rollout.inputs[name][:-1], rollout.successor[name]]).flatten(0, 1)
+
+        frames = with_carried(both("grid"), both("frame")) if whole else both("frame")
         kept, rows = distinct(frames)
         self.frames = frames.index_select(0, kept)
         steps = torch.stack([*rows.chunk(2), rollout.action.flatten()], dim=1)

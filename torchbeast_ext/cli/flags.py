@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from types import NoneType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
+from pydantic.fields import FieldInfo
+
 from torchbeast_ext import resolve
 from torchbeast_ext.cli.shell import Parser, log, with_underscores
 from torchbeast_ext.settings import Settings
@@ -12,13 +14,14 @@ from torchbeast_ext.settings import Settings
 # Upstream's flags that change nothing here, or nothing for a method that lacks them, and why.
 IDLE_FLAGS = {
     **dict.fromkeys(["num_buffers", "num_learner_threads", "num_threads"], "one loop makes and uses each rollout"),
+    **dict.fromkeys(["num_inference_threads", "max_learner_queue_size"], "one loop makes and uses each rollout"),
     **dict.fromkeys(["run_id", "checkpoint_num_frames", "queue_timeout"], "RIDE does not read it either"),
     **dict.fromkeys(
         ["intrinsic_reward_coef", "forward_loss_coef", "inverse_loss_coef", "rnd_loss_coef"],
         "the method has no such term",
     ),
 }
-IDLE_SWITCHES = {"disable_cuda": "training runs on the CPU", "no_reward": "the method has no bonus"}
+IDLE_SWITCHES = dict.fromkeys(["no_reward", "use_fullobs_intrinsic"], "the method has no such bonus")
 
 
 def read_flags(parser: Parser, argv: Sequence[str], defaults_for: Callable[[dict[str, Any]], Mapping[str, Any]]) -> Any:
@@ -29,17 +32,14 @@ def read_flags(parser: Parser, argv: Sequence[str], defaults_for: Callable[[dict
     quick = helping and not (choice.get("model") or choice.get("preset"))  # help without importing torch
     cls = Settings if quick else resolve.settings_class(choice)
     shown = {} if quick else resolve.defaults(choice) | choice | {"model": resolve.method_name(choice)}
-    for name, field in cls.model_fields.items():
-        aliases = [f"--{alias}" for alias, target in resolve.ALIASES.items() if target == name]
-        note = "" if shown.get(name) in (None, []) else f" [{shown[name]}]"
-        text = ((field.description or "") + note).replace("%", "%%")
-        parser.add_argument(f"--{name}", *aliases, dest=name, help=text, **_kind_of_flag(field.annotation))
+    add_settings(parser, cls.model_fields, shown)
     idle = {name: why for name, why in (IDLE_FLAGS | IDLE_SWITCHES).items() if name not in cls.model_fields}
     for name in idle:
         parser.add_argument(
             f"--{name}", help=argparse.SUPPRESS, action="store_true" if name in IDLE_SWITCHES else "store"
         )
     parser.add_argument("--fix_seed", action="store_true", help="RIDE's way to say --num_levels 1.")
+    parser.add_argument("--disable_cuda", action="store_const", dest="device", const="cpu", help="--device cpu.")
 
     given = parser.read(argv)
     if given.pop("fix_seed", False):
@@ -52,23 +52,36 @@ def read_flags(parser: Parser, argv: Sequence[str], defaults_for: Callable[[dict
     return given
 
 
+def add_settings(parser: Parser, fields: Mapping[str, FieldInfo], shown: Mapping[str, Any], many: bool = False) -> None:
+    """A flag for each field, with the default in `shown`. With `many`, each takes any number of values."""
+    for name, field in fields.items():
+        aliases = [f"--{alias}" for alias, target in resolve.ALIASES.items() if target == name]
+        note = "" if shown.get(name) in (None, []) else f" [{shown[name]}]"
+        text, kind = ((field.description or "") + note).replace("%", "%%"), _kind_of_flag(field.annotation)
+        if many and "action" not in kind:
+            kind = {"nargs": "*", "action": _SwitchValues} if "const" in kind else kind | {"nargs": "+"}
+        parser.add_argument(f"--{name}", *aliases, dest=name, help=text, **kind)
+
+
+class _SwitchValues(argparse.Action):
+    def __call__(self, _parser: Any, namespace: Any, values: Any, _flag: Any = None) -> None:
+        setattr(namespace, self.dest, values or [True])
+
+
 def _method_choice(argv: Sequence[str]) -> dict[str, Any]:
     """The flags that decide which other flags exist, and what their defaults are."""
     parser = Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     for name in ("model", "preset", "learner", "savedir", "xpid"):
         parser.add_argument(f"--{name}")
+    parser.add_argument("--plugin", action="append")
     parser.add_argument("--resume", action="store_true")
     choice = vars(parser.parse_known_args([with_underscores(word) for word in argv])[0])
-    if choice.get("resume") and "model" not in choice and (model := _saved_model(choice)):
-        choice["model"] = model
-    return {name: choice[name] for name in ("model", "preset", "learner") if name in choice}
+    if choice.get("resume"):
+        from torchbeast_ext.runtime.run_folder import saved_settings
 
-
-def _saved_model(choice: Mapping[str, Any]) -> str | None:
-    from torchbeast_ext.runtime.run_folder import saved_settings
-
-    saved = saved_settings(choice)
-    return saved["model"] if saved else None
+        saved = saved_settings(choice) or {}
+        choice = {name: saved[name] for name in ("model", "plugin") if name in saved} | choice
+    return {name: choice[name] for name in ("model", "preset", "learner", "plugin") if name in choice}
 
 
 def _kind_of_flag(annotation: Any) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torchbeast_ext
@@ -25,7 +27,20 @@ def train(parser: Parser, argv: Sequence[str]) -> None:
     flags = read_flags(parser, argv, lambda _: {})
     with redirect_stdout(sys.stderr):
         result = torchbeast_ext.train(**flags)
-    print(result.path)
+    print_path(result.path)
+
+
+def print_path(path: Path) -> None:
+    """Once, however many learners `torchrun` has started."""
+    if os.environ.get("RANK", "0") == "0" or "TORCHELASTIC_RUN_ID" not in os.environ:
+        print(path)
+
+
+def sweep(parser: Parser, argv: Sequence[str]) -> None:
+    """Train every combination of tasks, methods, seeds and settings."""
+    from torchbeast_ext.cli.sweep import sweep
+
+    sweep(parser, argv)
 
 
 def add_playing_flags(parser: Parser, episodes: int, imposes: bool) -> None:
@@ -34,6 +49,7 @@ def add_playing_flags(parser: Parser, episodes: int, imposes: bool) -> None:
     parser.add_argument("--seed", type=int, metavar="N", help="Seeds the levels and the actions. [0]")
     parser.add_argument("--env", metavar="ID", help="Another task than the one it was trained on.")
     parser.add_argument("--greedy", action="store_true", help="Take the likeliest actions instead of sampling.")
+    parser.add_argument("--plugin", action="append", metavar="NAME", help="In place of the ones that the run names.")
     if imposes:
         text = 'Impose a sub-goal, such as "go to the door", at the start of each episode. Repeat it to add more.'
         parser.add_argument("--subgoal", action="append", dest="subgoals", metavar="TEXT", help=text)
@@ -47,7 +63,7 @@ def evaluate(parser: Parser, argv: Sequence[str]) -> None:
     flags = parser.read(argv)
     run, as_json = flags.pop("run"), flags.pop("json")
     with redirect_stdout(sys.stderr):  # an environment may print
-        result = torchbeast_ext.load(run).evaluate(**flags)
+        result = torchbeast_ext.load(run, flags.pop("plugin", ())).evaluate(**flags)
     print(json.dumps(asdict(result)) if as_json else in_words(result))
 
 
@@ -79,25 +95,29 @@ def in_words(result: "Evaluation") -> str:
 
 
 def list_all(parser: Parser, argv: Sequence[str]) -> None:
-    """List the methods, presets, policies and tasks."""
+    """List the methods, presets, networks and tasks."""
+    from torchbeast_ext import plugins
     from torchbeast_ext.envs.ids import compiled_ids
     from torchbeast_ext.presets import PRESETS
-    from torchbeast_ext.registry import METHODS, POLICIES
+    from torchbeast_ext.registry import METHODS, NETWORKS, POLICIES, WRAPPERS
 
-    parser.read(argv)
+    parser.add_argument("--plugin", action="append", default=[], metavar="NAME", help="Also what this registers.")
+    plugins.load(parser.read(argv)["plugin"])
     lists: dict[str, Any] = {
         "Methods (--model)": METHODS,
         "Presets (--preset)": PRESETS,
         "Policies (--policy)": POLICIES,
-    }
+        "Other networks": NETWORKS,
+    } | ({"Wrappers (--wrapper)": WRAPPERS} if WRAPPERS else {})
     for title, entries in lists.items():
-        print(title, *(f"  {name:14} {entry.summary}" for name, entry in entries.items()), "", sep="\n")
+        print(title, *(f"  {name:21} {entry.summary}" for name, entry in entries.items()), "", sep="\n")
     print("Tasks on the compiled engine (--env)", *(f"  {name}" for name in compiled_ids()), sep="\n")
     print("Any other Gymnasium id with discrete actions works too.")
 
 
 COMMANDS: dict[str, Callable[[Parser, Sequence[str]], None]] = {
     "train": train,
+    "sweep": sweep,
     "eval": evaluate,
     "explain": explain,
     "watch": watch,

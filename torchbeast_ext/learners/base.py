@@ -29,6 +29,8 @@ class Trajectories:
     reward: Tensor  # [T, B]
     discount: Tensor  # [T, B], zero where the return ends
     decides: Tensor | None = None  # [T, B] bool, for a policy that only chooses at some; elsewhere log_prob is 0
+    advantage_bonus: Tensor | None = None  # [T, B] added to the advantages, once they have been estimated
+    target_bonus: Tensor | None = None  # [T, B] added to the value targets
 
 
 class Learner(Stateful):
@@ -52,9 +54,9 @@ class Learner(Stateful):
         """The losses of each gradient step. The weights change between one and the next."""
         raise NotImplementedError
 
-    def minibatches(self, count: int, batch_width: int) -> Iterator[Tensor]:
-        """For each epoch, `count` indices shuffled and split into one part for each `batch_size` environments."""
-        parts = math.ceil(batch_width / self.settings.batch_size)
+    def minibatches(self, count: int, batch_width: int, splits: int = 1) -> Iterator[Tensor]:
+        """For each epoch, `count` indices shuffled and cut into `splits` parts for each `batch_size` environments."""
+        parts = min(math.ceil(batch_width / self.settings.batch_size) * splits, count)
         for _ in range(self.settings.epochs):
             yield from torch.randperm(count, generator=self.generator).tensor_split(parts)
 
@@ -66,6 +68,10 @@ class Learner(Stateful):
             "baseline_loss": settings.baseline_cost * 0.5 * reduce(value_error.square(), how),
             "entropy_loss": -settings.entropy_cost * reduce(entropy, how),
         }
+
+
+def plus(values: Tensor, bonus: Tensor | None, columns: Tensor | slice = slice(None)) -> Tensor:
+    return values if bonus is None else values + bonus[:, columns]
 
 
 def log_probability(log_policy: Tensor, action: Tensor) -> Tensor:

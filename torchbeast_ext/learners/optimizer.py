@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from torchbeast_ext import replicas
 from torchbeast_ext.errors import TrainingError
 from torchbeast_ext.settings import Settings
 from torchbeast_ext.stateful import Stateful
@@ -44,8 +45,8 @@ class Optimizer(Stateful):
             max(1 - frames / horizon, 0) if horizon else 1
         )
 
-    def step(self, losses: dict[str, Tensor]) -> dict[str, float]:
-        """Descend the sum of `losses`. Returns their values."""
+    def step(self, losses: dict[str, Tensor], clip: bool = True) -> dict[str, float]:
+        """Descend the sum of `losses`, together with any other learners. Returns this one's values."""
         values = {name: loss.item() for name, loss in losses.items()}
         for name, value in values.items():
             if not math.isfinite(value):
@@ -54,10 +55,19 @@ class Optimizer(Stateful):
         torch.autograd.backward(list(losses.values()))
         for group in self.groups:
             if gradients := [p.grad for p in group if p.grad is not None]:
+                self._pool(gradients)
                 norm = math.hypot(*torch.stack(torch._foreach_norm(gradients)).tolist())
                 if not math.isfinite(norm):
                     raise TrainingError(f"the gradient of {' + '.join(losses)} has norm {norm}")
-                if norm > self.settings.grad_norm_clipping:
+                if clip and norm > self.settings.grad_norm_clipping:
                     torch._foreach_mul_(gradients, self.settings.grad_norm_clipping / (norm + 1e-6))
         self.inner.step()
         return values
+
+    def _pool(self, gradients: list[Tensor]) -> None:
+        """Make them the gradients of all the learners' batches, taken as one."""
+        if replicas.count() > 1:
+            joined = replicas.total(torch.cat([gradient.flatten() for gradient in gradients]))
+            joined /= 1 if self.settings.loss_reduction == "sum" else replicas.count()
+            for gradient, part in zip(gradients, joined.split([g.numel() for g in gradients]), strict=True):
+                gradient.copy_(part.view_as(gradient))

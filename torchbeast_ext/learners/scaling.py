@@ -1,4 +1,4 @@
-"""Brings large returns down to the scale that the default learning rates and clip norms suit."""
+"""Brings rewards and bonuses to the scale that the default learning rates and clip norms suit."""
 
 import math
 
@@ -30,3 +30,19 @@ class RewardLimit(Stateful):
         self.squares += sums.square().sum().item()
         self.count += sums.numel()
         return reward / max(math.sqrt(self.squares / self.count), 1)
+
+
+class Deviation(Stateful):
+    """Divides values by the standard deviation of all that it has seen, these included. It does not centre them."""
+
+    saved = ("sums",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sums = torch.zeros(3, dtype=torch.float64)  # of the powers 0, 1 and 2
+
+    def forward(self, values: Tensor) -> Tensor:
+        self.sums += (values.double().reshape(-1, 1) ** torch.arange(3)).sum(0)
+        _, mean, square = (self.sums / self.sums[0]).tolist()
+        deviation = math.sqrt(max(square - mean**2, 0))
+        return values / deviation if deviation > 1e-4 * abs(mean) else values.sign()  # all equal so far

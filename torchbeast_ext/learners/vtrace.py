@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchbeast_ext.learners.base import Learner, Losses, Trajectories, discounted_sums, policy_terms
+from torchbeast_ext.learners.base import Learner, Losses, Trajectories, discounted_sums, plus, policy_terms
 
 
 @torch.no_grad()
@@ -39,4 +39,6 @@ class VTrace(Learner):
             chosen, entropy = policy_terms(outputs["policy_logits"][:-1], batch.action[:, columns], decides)
             ratio = (chosen.detach() - batch.log_prob[:, columns]).exp()
             targets, advantages = vtrace(ratio, batch.discount[:, columns], batch.reward[:, columns], values)
+            advantages = plus(advantages, batch.advantage_bonus, columns)
+            targets = plus(targets, batch.target_bonus, columns)
             yield self.actor_critic_losses(chosen * advantages, targets - values[:-1], entropy)

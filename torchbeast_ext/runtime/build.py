@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,33 +12,54 @@ from numba.core import event
 from torchbeast_ext.agents.base import Agent
 from torchbeast_ext.agents.flat import FlatAgent
 from torchbeast_ext.bonuses.base import Bonus
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.batch import EnvBatch, EnvSource, Levels, Request, Task
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.registry import METHODS
 from torchbeast_ext.runtime.cores import torch_threads
-from torchbeast_ext.settings import Settings
+from torchbeast_ext.runtime.seeds import first_level_seed
+from torchbeast_ext.settings import ENV_SETTINGS, Settings
 
 log = logging.getLogger("torchbeast_ext")
 MAX_ROLLOUT_VALUES = 2**31
 
 
-def make_factory(settings: Settings) -> tuple[EnvFactory, Settings]:
-    """The environments, and the settings with every value that depends on them filled in."""
-    factory = EnvFactory(settings.env, settings.wrapper, settings.view_size, settings.engine)
-    if settings.frames_per_rollout * math.prod(factory.task.observation_shape) > MAX_ROLLOUT_VALUES:
+def make_factory(settings: Settings, source: EnvSource | None = None) -> tuple[EnvSource, Settings]:
+    """The environments, unless they are given, and the settings with every value that depends on them filled in."""
+    source = source or EnvFactory(**settings.model_dump(include=set(ENV_SETTINGS)))
+    if (
+        settings.frames_per_rollout * math.prod(source.task.observation_shape) * settings.num_input_frames
+        > MAX_ROLLOUT_VALUES
+    ):
         raise UsageError(f"a rollout would hold over {MAX_ROLLOUT_VALUES:,} values. Lower num_envs or unroll_length")
-    return factory, settings.model_copy(update=settings.for_task(factory.task) | {"engine": factory.engine})
+    return source, settings.model_copy(update=settings.for_task(source.task) | {"engine": source.engine})
 
 
 def make_agent(task: Task, settings: Settings) -> Agent:
     """The method's agent, with weights drawn from the run's seed. A bonus is given to a flat agent."""
     method = METHODS.load(settings.model)
-    with torch.random.fork_rng([]), torch_threads(1):
-        torch.manual_seed(settings.seed)
+    with seeded(settings.seed):
         return (
             FlatAgent(task, settings, method(task, settings)) if issubclass(method, Bonus) else method(task, settings)
         )
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For making networks. The caller's random state is left as it was."""
+    with torch.random.fork_rng([]), torch_threads(1):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def request_of(agent: Agent, settings: Settings) -> Request:
+    first = first_level_seed(settings.seed, "fixed levels") if settings.env_seed is None else settings.env_seed
+    levels = Levels(first, settings.num_levels) if settings.num_levels else None
+    return Request({*agent.extras, *agent.actor.extras}, levels, None, settings.ignore_wins)
+
+
+def make_envs(source: EnvSource, agent: Agent, settings: Settings) -> EnvBatch:
+    return source.batch(settings.num_envs, request_of(agent, settings), settings.num_actors)
 
 
 class CompileNotice(event.Listener):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchbeast_ext import replicas
 from torchbeast_ext.envs.batch import EnvBatch
 from torchbeast_ext.models.layers import fixed_weights
 from torchbeast_ext.rollout import Rollout
@@ -23,8 +24,8 @@ class Collector:
     @torch.no_grad()
     def reset(self) -> None:
         """Start every environment from a seed that this run has not used."""
-        count = self.envs.num_envs
-        offset = self.resets % (seeds.PART // count) * count
+        count = self.envs.num_envs * replicas.count()
+        offset = self.resets % (seeds.PART // count) * count + replicas.rank() * self.envs.num_envs
         self.player.start(self.envs.reset(seeds.first_level_seed(self.settings.seed, "training") + offset))
         self.resets += 1
 
@@ -73,7 +74,7 @@ class Collector:
         """Go on with the saved episodes, or start new ones where the environments could not be saved."""
         self.player.load_state_dict(saved["player"])
         self.resets = saved["resets"]
-        if saved["envs"] is None:
+        if saved["envs"] is None or self.envs.state_dict() is None:
             self.reset()
         else:
             self.envs.load_state_dict(saved["envs"])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 LARGE_POLICY = 1_500_000  # parameters; a smaller network gains nothing from torch's threads
@@ -14,9 +15,23 @@ def usable_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
+def keep_to(cores: list[int]) -> None:
+    """For this thread, and those that it starts."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores)
+
+
+def shares(cores: list[int], count: int) -> list[list[int]]:
+    """`count` nearly equal parts. They overlap only if there are too few cores."""
+    return [part.tolist() for part in np.array_split(np.resize(cores, max(count, len(cores))), count)]
+
+
 def suitable_threads(policy: torch.nn.Module, overlapped: bool = False) -> int:
-    large = sum(parameter.numel() for parameter in policy.parameters()) >= LARGE_POLICY
-    return len(usable_cores()) // (1 + overlapped) if large else 1
+    return len(usable_cores()) // (1 + overlapped) if size_of(policy) >= LARGE_POLICY else 1
+
+
+def size_of(network: torch.nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
 
 
 @contextmanager
@@ -39,8 +54,7 @@ def second_thread() -> Iterator[ThreadPoolExecutor]:
 
     def settle(share: list[int]) -> None:
         torch.set_num_threads(threads)
-        if hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, share)
+        keep_to(share)
 
     settle(cores[: len(cores) // 2])
     try:

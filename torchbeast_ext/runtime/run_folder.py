@@ -14,15 +14,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from torchbeast_ext import checkpoint
+from torchbeast_ext.checkpoint import expand
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.runtime import checkpoint
 from torchbeast_ext.settings import Settings
 
 LATEST = "latest"
-
-
-def expand(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expandvars(path)).expanduser()
 
 
 def saved_settings(given: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -30,7 +27,7 @@ def saved_settings(given: Mapping[str, Any]) -> dict[str, Any] | None:
     if not given.get("xpid"):
         raise UsageError("--resume needs the --xpid of the run (latest names the newest)")
     savedir = os.fspath(given.get("savedir", Settings.model_fields["savedir"].default))
-    path = expand(savedir) / str(given["xpid"]) / "model.tar"
+    path = expand(savedir) / str(given["xpid"]) / checkpoint.FILE_NAME
     return checkpoint.load(path)["flags"] | {"savedir": savedir} if path.exists() else None
 
 
@@ -38,7 +35,7 @@ class RunFolder:
     """A run's files, which one process at a time may write."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.checkpoint_path, self._log_path = path, path / "model.tar", path / "logs.csv"
+        self.path, self.checkpoint_path, self._log_path = path, path / checkpoint.FILE_NAME, path / "logs.csv"
         self._lock = FileLock(path / ".lock", timeout=0)
         self._meta: dict[str, Any] = {}
         self._fields: list[str] = []
@@ -108,6 +105,10 @@ class RunFolder:
             if link.is_symlink():
                 link.unlink()
             link.symlink_to(self.path.name)
+
+    @property
+    def date_start(self) -> str:
+        return self._meta["date_start"]
 
     def log(self, row: dict[str, Any]) -> None:
         row = {"_tick": self._rows, "_time": time.time(), **row}

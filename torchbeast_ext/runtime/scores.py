@@ -4,6 +4,9 @@ import math
 from collections import deque
 from statistics import fmean
 
+import torch
+
+from torchbeast_ext import replicas
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.stateful import Stateful
 
@@ -19,13 +22,15 @@ class Scores(Stateful):
         self.episodes = 0
 
     def add(self, rollout: Rollout) -> dict[str, float]:
-        """Take in the episodes that ended in `rollout`, in the order that they ended. Returns the log's columns."""
-        returns = rollout.episode_return[rollout.scored].tolist()
+        """Take in the episodes that ended in every learner's `rollout`, in order. Returns the log's columns."""
+        own = torch.stack([rollout.episode_return, rollout.episode_step, rollout.scored], dim=-1)
+        steps = torch.cat(replicas.each(own), dim=1).numpy()
+        returns, lengths, _ = steps[steps[..., 2] > 0].T.tolist()
         self.recent.extend(returns)
         self.episodes += len(returns)
         return {
             "mean_episode_return": _mean(returns),
-            "mean_episode_length": _mean(rollout.episode_step[rollout.scored].tolist()),
+            "mean_episode_length": _mean(lengths),
             "episodes": self.episodes,
             "recent_return": self.recent_return,
             "recent_success_rate": _mean([value > 0 for value in self.recent]),

@@ -1,22 +1,23 @@
 """A trained agent, loaded from its run folder."""
 
 import os
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchbeast_ext.envs.adapter import check_codes
+from torchbeast_ext import checkpoint
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.envs.factory import EnvFactory
+from torchbeast_ext.envs.frames import check_codes
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.resolve import validate
-from torchbeast_ext.runtime import build, checkpoint, cores
+from torchbeast_ext.resolve import normalise, validate
+from torchbeast_ext.runtime import build, cores
 from torchbeast_ext.runtime.evaluation import Evaluation, evaluate
 from torchbeast_ext.runtime.player import Player
-from torchbeast_ext.runtime.run_folder import expand
 from torchbeast_ext.runtime.seeds import first_level_seed
+from torchbeast_ext.settings import ENV_SETTINGS
 
 MAX_EPISODES = 1_000_000
 
@@ -31,10 +32,14 @@ def check_episodes(episodes: int, seed: int) -> None:
 class TrainedAgent:
     """Has the run's `settings`, `task` and `frames`, and its whole `agent`: actor, bonus and optimisers."""
 
-    def __init__(self, run: str | os.PathLike[str]) -> None:
-        path = expand(run)
-        saved = checkpoint.load(path if path.is_file() else path / "model.tar")
-        self.settings, self.task, self.frames = validate(saved["flags"]), Task(**saved["task"]), saved["frames"]
+    def __init__(self, run: str | os.PathLike[str], plugin: Sequence[str] = ()) -> None:
+        saved = checkpoint.load(run)
+        changes = normalise({"device": "cpu"} | ({"plugin": plugin} if plugin else {}))
+        self.settings, self.task, self.frames = (
+            validate(saved["flags"] | changes),
+            Task(**saved["task"]),
+            saved["frames"],
+        )
         self.agent = build.make_agent(self.task, self.settings)
         self.agent.load_state_dict(saved["agent"])
         self.agent.eval()
@@ -61,18 +66,19 @@ class TrainedAgent:
 
     def environments(self, env: str | None = None, engine: str = "auto", render_mode: str | None = None) -> EnvFactory:
         """The run's task, or another with the same observations and actions, under the run's wrappers."""
-        make = partial(
-            EnvFactory, env or self.settings.env, self.settings.wrapper, engine=engine, render_mode=render_mode
-        )
-        factory, task = make(self.settings.view_size), self.task
+        options = self.settings.model_dump(include=set(ENV_SETTINGS))
+        options.update(env=env or self.settings.env, engine=engine, render_mode=render_mode)
+        factory, task = EnvFactory(**options), self.task
         if factory.task != task and factory.task.kind == task.kind == "view":
-            factory = make(task.observation_shape[0])  # give it the size of view that it knows
+            factory = EnvFactory(**options | {"view_size": task.observation_shape[0]})  # the size that it knows
         if factory.task != task:
             raise UsageError(f"the agent was trained for {task}, and this environment is {factory.task}")
+        if "grid" in self.agent.actor.extras and factory.task.grid_shape != task.grid_shape:
+            raise UsageError(f"the agent reads grids of {task.grid_shape}, and this one is {factory.task.grid_shape}")
         return factory
 
     @torch.no_grad()
-    def act(self, frames: Any, done: Any, reward: Any = 0.0, greedy: bool = False) -> np.ndarray:
+    def act(self, frames: Any, done: Any, reward: Any = 0.0, greedy: bool = False, **extras: Any) -> np.ndarray:
         """Actions [B] for your own loop. The agent remembers each episode between calls.
 
         Args:
@@ -80,15 +86,22 @@ class TrainedAgent:
             done: [B] or one bool: which frames start an episode. All do on the first call.
             reward: [B] or one number: the rewards that came with the frames.
             greedy: take the likeliest actions.
+            extras: `grid`, [B, W, H, 3], for an agent that reads it. `make_vec` gives it on request.
         """
         frames = np.array(frames, np.float32 if self.task.kind in ("planes", "vector") else np.uint8)
         if frames.shape[1:] != self.task.observation_shape:
             raise UsageError(f"expected a batch of frames of shape {self.task.observation_shape}, got {frames.shape}")
         if self.task.kind in ("view", "cells"):
             check_codes(frames)
-        count = len(frames)
+        count, seen = len(frames), {"frame": frames}
+        for name in self.agent.actor.extras:
+            if name not in extras:
+                raise UsageError(f"this agent also reads the {name}. Pass it as {name}=")
+            seen[name] = np.array(extras[name])
+        if "grid" in seen and check_codes(seen["grid"]).shape != (count, *(self.task.grid_shape or ())):
+            raise UsageError(f"expected a batch of grids of shape {self.task.grid_shape}, got {seen['grid'].shape}")
         if self._player is None or self._player.last_action.shape[1] != count:
             self._player, done = Player(self.agent.actor, count, None), True
         self._player.generator = None if greedy else self._generator
-        self._player.see({"frame": frames}, np.full(count, reward, float), np.full(count, done, bool))
+        self._player.see(seen, np.full(count, reward, float), np.full(count, done, bool))
         return self._player.act()["action"].numpy()[0].copy()

@@ -9,8 +9,10 @@ from typing import Any
 
 import torch
 
+from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Agent
 from torchbeast_ext.envs.batch import EnvBatch
+from torchbeast_ext.errors import EnvironmentFailure
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.runtime.collector import Collector
 from torchbeast_ext.runtime.player import Player
@@ -26,32 +28,44 @@ class Trainer:
     def __init__(self, agent: Agent, envs: EnvBatch, settings: Settings, pool: ThreadPoolExecutor | None) -> None:
         self.agent, self.settings, self.pool = agent, settings, pool
         self.actor = copy.deepcopy(agent.actor) if settings.policy_lag else agent.actor
-        generator = torch.Generator().manual_seed(settings.seed + 2**31)
+        generator = torch.Generator().manual_seed(settings.seed + 2**31 + 2**20 * replicas.rank())
         self.collector = Collector(envs, Player(self.actor, envs.num_envs, generator), settings)
         self.waiting: deque[Rollout] = deque()
         self.frames = 0
+        self._failure: EnvironmentFailure | None = None
 
     def step(self) -> tuple[Rollout, dict[str, float]]:
-        """Collect one rollout and learn from one. Returns the one learned from, and the losses."""
+        """Collect one rollout and learn from one. Returns the one learned from, and the losses.
+
+        `EnvironmentFailure` is raised only between updates, so that the state can still be saved.
+        """
         if self.actor is not self.agent.actor:
             with torch.no_grad():
                 ours, latest = (chain(actor.parameters(), actor.buffers()) for actor in (self.actor, self.agent.actor))
                 for stale, fresh in zip(ours, latest, strict=True):
                     stale.copy_(fresh)
-        while len(self.waiting) < self.settings.policy_lag + (self.pool is None):
+        while not self._failure and len(self.waiting) < self.settings.policy_lag + (self.pool is None):
             self._collect()
+        if self._failure:
+            raise self._failure
         rollout = self.waiting.popleft()
         collecting = self.pool.submit(self._collect) if self.pool else None
         losses = self.agent.learn(rollout, self.frames)
         if collecting:
             collecting.result()
-        self.frames += self.settings.frames_per_rollout
+        self.frames += self.settings.frames_per_rollout * replicas.count()
         return rollout, losses
 
     def _collect(self) -> None:
-        rollout = self.collector.collect()
-        self.agent.assess(rollout)
-        self.waiting.append(rollout)
+        try:
+            rollout = self.collector.collect()
+        except EnvironmentFailure as failure:
+            self._failure = failure
+        if replicas.anyone(self._failure is not None):
+            self._failure = self._failure or EnvironmentFailure("another learner has lost its environments")
+        else:
+            self.agent.assess(rollout)
+            self.waiting.append(rollout)
 
     def state_dict(self) -> dict[str, Any]:
         return {

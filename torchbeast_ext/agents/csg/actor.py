@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Actor, Tensors, choose, core_state, named_core_state
 from torchbeast_ext.agents.csg import marks
 from torchbeast_ext.agents.csg.sentences import sentences
@@ -42,6 +43,7 @@ class SubgoalGenerator(nn.Module):
         cells = frames.numpy().reshape(-1, 3)
         self.seen.numpy()[cells[:, 0], cells[:, 1]] = True
         self.seen[:, ANY] = self.seen.any(1)
+        self.seen.copy_(replicas.total(self.seen.int()) > 0)
 
     def possible(self) -> np.ndarray:
         """The numbers of the sub-goals that the mask may allow."""

@@ -4,7 +4,6 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from torchbeast_ext.agents.base import Agent, Tensors, core_state
 from torchbeast_ext.agents.csg.actor import GENERATOR_CORE, CsgActor
@@ -19,6 +18,7 @@ from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.learners import LEARNERS, Trajectories
 from torchbeast_ext.learners.base import log_probability
+from torchbeast_ext.learners.cloning import cloning_loss
 from torchbeast_ext.learners.scaling import RewardLimit
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.stateful import spawn_generator
@@ -138,9 +138,7 @@ class Csg(Agent):
             return {"hindsight_loss": torch.zeros((), requires_grad=True)}
         chosen = torch.randint(len(steps["action"]), (HINDSIGHT_STEPS,), generator=self.random)
         sample = {name: tensor.index_select(0, chosen)[None] for name, tensor in steps.items()}
-        outputs, _ = self.actor.policy(sample, self.actor.policy.initial_state(HINDSIGHT_STEPS))  # type: ignore[operator]
-        loss = F.cross_entropy(outputs["policy_logits"][0], sample["action"][0])
-        return {"hindsight_loss": self.settings.hindsight_cost * loss}
+        return {"hindsight_loss": self.settings.hindsight_cost * cloning_loss(self.actor.policy, sample)}
 
 
 def _tally(objects: Tensor, reached: Tensor) -> dict[str, float]:

@@ -9,7 +9,7 @@ from torchbeast_ext.bonuses.gan_curiosity import GanSettings
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.settings import Fraction
+from torchbeast_ext.settings import UPSTREAM, Fraction
 
 MAX_VIEW = 15  # the number of sub-goals grows with the view's area
 
@@ -62,6 +62,8 @@ class CsgSettings(GanSettings, FirstsSettings):
             raise UsageError(f"csg sets sub-goals in MiniGrid's own view, of side {MAX_VIEW} at most")
         if self.imitation_cost:
             raise UsageError("csg has no self-imitation. Its navigator has hindsight_cost")
+        if self.explorer or self.num_input_frames > 1:
+            raise UsageError("explorer and num_input_frames apply to a single policy, and csg has two")
         navigator, generator = ("mirror", "marks") if self.notes else ("embedded", "embedded")
-        chosen = {"policy": navigator if self.policy in (None, "upstream") else self.policy}
+        chosen = {"policy": navigator if self.policy in (None, *UPSTREAM) else self.policy}
         return super().for_task(task) | chosen | {"subgoal_policy": self.subgoal_policy or generator}

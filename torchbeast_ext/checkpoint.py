@@ -10,8 +10,14 @@ import numpy as np
 import torch
 
 from torchbeast_ext.errors import TrainingError, UsageError
+from torchbeast_ext.plugins import refuse_code_in
 
 FORMAT_VERSION = 1
+FILE_NAME = "model.tar"
+
+
+def expand(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expandvars(path)).expanduser()
 
 
 def write_atomically(path: Path, data: bytes | memoryview) -> None:
@@ -27,13 +33,19 @@ def write_atomically(path: Path, data: bytes | memoryview) -> None:
         partial.unlink(missing_ok=True)
 
 
-def save(path: Path, content: dict[str, Any]) -> None:
+def encode(content: dict[str, Any]) -> memoryview:
     buffer = io.BytesIO()
     torch.save({"format_version": FORMAT_VERSION, **_plain(content)}, buffer)
-    write_atomically(path, buffer.getbuffer())
+    return buffer.getbuffer()
 
 
-def load(path: Path) -> dict[str, Any]:
+def save(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, encode(content))
+
+
+def load(run: str | os.PathLike[str]) -> dict[str, Any]:
+    """`run` is a run folder, or its checkpoint."""
+    path = expand(run) if expand(run).is_file() else expand(run) / FILE_NAME
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except (FileNotFoundError, NotADirectoryError):
@@ -45,6 +57,8 @@ def load(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} was not written by torchbeast_ext")
     if version != FORMAT_VERSION:
         raise UsageError(f"{path} has format version {version}. Upgrade torchbeast_ext to read it")
+    values = content["flags"].values()
+    refuse_code_in(path.parent, (name for value in values for name in (value if isinstance(value, list) else [value])))
     return content
 
 
@@ -58,6 +72,8 @@ def _plain(value: Any) -> Any:
         return {_plain(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(_plain, value))
-    if value is None or isinstance(value, torch.Tensor | int | float | str):
+    if isinstance(value, torch.Tensor):
+        return value.cpu()
+    if value is None or isinstance(value, int | float | str):
         return value
     raise TrainingError(f"a checkpoint cannot hold a {type(value).__name__}; save tensors, lists, dicts and numbers")

@@ -1,0 +1,87 @@
+"""The search behind each method's defaults: 8 short trials. It records them in results/search.csv.
+
+From START, it tries in turn the first seven CHANGES that apply to the method, and keeps each that raises the score by
+more than MARGIN. The outcome is the method's `searched` attribute. Run it again, and it goes on where it stopped.
+"""
+
+import argparse
+import csv
+import json
+import statistics
+import sys
+from functools import partial
+
+from experiments import SEARCHED, Case, minigrid, unsearched
+
+import results
+from torchbeast_ext.registry import METHODS
+from torchbeast_ext.resolve import defaults
+from torchbeast_ext.sweeps.pool import call_each
+
+SEED, TRIALS, MARGIN = 100, 8, 0.02
+TASKS = [("MultiRoom-N7-S4", 0.7, 300_000), ("KeyCorridorS3R2", 0.85, 600_000), ("ObstructedMaze-1Dl", 0.85, 600_000)]
+BETA = "intrinsic_reward_coef"
+START = {"normalise_bonus": True, BETA: 0.005, "fade": True, "discounting": 0.95}
+OWN_SCALE = {"amigo": {"normalise_bonus": False, BETA: 1.0}}  # its bonus is the student's whole task
+CHANGES = [
+    {BETA: 3},  # times the start's
+    {BETA: 0.3},
+    {"discounting": 0.99},
+    {"entropy_cost": 0.04},
+    {"embedding": "normalised", "embedding_size": 64},
+    {"bonus_learning_rate": 2e-4},
+    {"shared_counts": True},
+    {"max_clone_steps": 32},
+    {"epochs": 4},
+    {"hidden_size": 128},
+    {"learning_rate": 1e-3},
+    {"unroll_length": 16},
+    {"use_lstm": True},
+]
+
+
+def score(model, trial, settings, task, goal, budget):
+    """The mean, over the budget, of the recent return as a share of the goal. It is 1 from when that is reached."""
+    case = Case(minigrid(task), goal, budget, f"{model} {trial}", {"model": model} | unsearched(model) | settings)
+    result = results.train("search", case, SEED)
+    with (result.path / "logs.csv").open() as file:
+        shares = [min(float(row["recent_return"]) / goal, 1) for row in csv.DictReader(file)]
+    area = statistics.fmean(share if share > 0 else 0 for share in shares) * result.frames
+    return (area + max(budget - result.frames, 0)) / max(budget, result.frames)
+
+
+def search(model):
+    known = defaults({"model": model}).keys()
+    if not known & {"embedding", "gan_encoder"}:
+        known -= {"bonus_learning_rate"}  # it has no networks
+    start = {name: value for name, value in (START | OWN_SCALE.get(model, {})).items() if name in known}
+    best, best_score, rows = start, -1, []
+    for trial, change in enumerate([{}, *(change for change in CHANGES if change.keys() <= known)][:TRIALS], 1):
+        settings = best | {
+            name: round(value * start[BETA], 6) if name == BETA else value for name, value in change.items()
+        }
+        scores = {task: round(score(model, trial, settings, task, *rest), 3) for task, *rest in TASKS}
+        if kept := (mean := statistics.fmean(scores.values())) > best_score + MARGIN:
+            best, best_score = settings, mean
+        rows.append({"task": "", "variant": model, "seed": SEED, "trial": trial, "settings": json.dumps(settings)})
+        rows[-1] |= scores | {"score": round(mean, 3), "kept": kept}
+    return rows
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=SEARCHED)
+    parser.add_argument("--jobs", type=int, help="The most runs at a time.")
+    options = parser.parse_args()
+    done = {row["variant"] for row in results.read("search")}
+    for _, rows in call_each([partial(search, m) for m in options.models if m not in done], options.jobs):
+        if isinstance(rows, Exception):
+            sys.exit(str(rows))
+        results.write("search", [*results.read("search"), *rows])
+    for model, row in results.best_trials().items():
+        differs = json.loads(row["settings"]) != METHODS.load(model).searched
+        print(model, row["score"], row["settings"], "(not its defaults yet)" * differs)
+
+
+if __name__ == "__main__":
+    main()

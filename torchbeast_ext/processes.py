@@ -1,0 +1,44 @@
+"""Child processes that do not outlive their parent."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Collection
+from multiprocessing.process import BaseProcess
+
+SPAWN = multiprocessing.get_context("spawn")
+
+
+def end_with_parent() -> None:
+    """Call this in a child. It gets SIGTERM once its parent is gone, even by `kill -9`."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def watch() -> None:
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def stop(children: Collection[BaseProcess], seconds: float) -> None:
+    """Ask them to end, and kill those that have not after `seconds`."""
+    deadline = time.monotonic() + seconds
+    for child in children:
+        child.terminate()
+    for child in children:
+        child.join(max(deadline - time.monotonic(), 0))
+        child.kill()
+        child.join()
+
+
+def exit_on_sigterm() -> None:
+    """Leave by an exception, as on Ctrl-C, so that everything is cleaned up. Later signals do not cut that short."""
+
+    def leave(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_IGN)
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, leave)

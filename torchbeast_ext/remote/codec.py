@@ -1,0 +1,164 @@
+"""Arrays to and from messages. Whatever is decoded is checked, and a fault in it raises `Malformed`."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any, get_args
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from torchbeast_ext.envs.batch import Extra, FrameKind, Levels, Observations, Request, Step, Task
+from torchbeast_ext.envs.frames import are_codes
+from torchbeast_ext.remote.protocol import MAX_STEP_BYTES, messages
+
+MAX_AXES, MAX_DEPTH, MAX_LEAVES = 8, 8, 256
+MAX_ACTIONS = 2**16
+# By NumPy's type numbers on 64-bit Linux.
+DTYPES = {0: "?", 1: "i1", 2: "u1", 3: "<i2", 4: "<u2", 5: "<i4", 6: "<u4", 8: "<u8", 9: "<i8", 7: "<i8"}
+DTYPES |= {11: "<f4", 12: "<f8", 23: "<f2"}
+_NUMBERS = {np.dtype(dtype): number for number, dtype in DTYPES.items()}
+
+
+class Malformed(ValueError):
+    """The peer sent what the protocol does not allow."""
+
+
+def parse(kind: Any, data: bytes) -> Any:
+    try:
+        return kind.FromString(data)
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise Malformed(f"a message is not a valid {kind.DESCRIPTOR.name}") from error
+
+
+def array_from(data: bytes, dtype: str, shape: Sequence[int]) -> np.ndarray:
+    if len(data) != (size := math.prod(shape) * np.dtype(dtype).itemsize):
+        raise Malformed(f"an array of shape {list(shape)} has {len(data):,} bytes, not {size:,}")
+    flat = np.frombuffer(data, np.uint8) != 0 if dtype == "?" else np.frombuffer(data, dtype).copy()
+    return flat.reshape(shape)
+
+
+def encode_array(array: np.ndarray) -> Any:
+    """An `ArrayNest` of one leaf."""
+    return messages.ArrayNest(array={"dtype": _NUMBERS[array.dtype], "shape": array.shape, "data": array.tobytes()})
+
+
+def decode_nest(nest: Any) -> Any:
+    """An array, or tuples and dicts of them."""
+    leaves = 0
+
+    def decode(nest: Any, depth: int) -> Any:
+        nonlocal leaves
+        if depth > MAX_DEPTH or leaves >= MAX_LEAVES:
+            raise Malformed(f"a nest has over {MAX_DEPTH} levels or {MAX_LEAVES} arrays")
+        if nest.HasField("array"):
+            leaf, leaves = nest.array, leaves + 1
+            if leaf.dtype not in DTYPES:
+                raise Malformed(f"an array has the dtype number {leaf.dtype}")
+            return array_from(leaf.data, DTYPES[leaf.dtype], _checked_shape(leaf.shape))
+        if nest.vector:
+            return tuple(decode(part, depth + 1) for part in nest.vector)
+        if not nest.map:
+            raise Malformed("a nest is empty")
+        return dict(sorted({str(entry.key): decode(entry.value, depth + 1) for entry in nest.map}.items()))
+
+    return decode(nest, 0)
+
+
+def checked_actions(actions: Any, count: int, num_actions: int) -> np.ndarray:
+    if not isinstance(actions, np.ndarray) or actions.dtype.kind not in "iu" or actions.size != count:
+        raise Malformed(f"expected {count} whole numbers as the actions")
+    if not 0 <= actions.min() <= actions.max() < num_actions:
+        raise Malformed(f"actions must be from 0 to {num_actions - 1}")
+    return actions.astype(np.int64, copy=False).ravel()
+
+
+def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    if len(shape) > MAX_AXES or min(shape, default=1) < 1 or math.prod(shape) > MAX_STEP_BYTES:
+        raise Malformed(f"a shape has over {MAX_AXES} axes, an axis below 1, or over {MAX_STEP_BYTES:,} values")
+    return tuple(shape)
+
+
+def encode_task(task: Task) -> dict[str, Any]:
+    """Its fields of a `Description`."""
+    return {name: value for name, value in vars(task).items() if name != "is_minigrid"}
+
+
+def decode_task(description: Any) -> Task:
+    kind, shape, grid = description.kind, *map(_checked_shape, (description.observation_shape, description.grid_shape))
+    if kind not in get_args(FrameKind) or len(shape) != (1 if kind == "vector" else 3):
+        raise Malformed("the frames are of no known kind")
+    odd_square = shape[0] % 2 == 1 and shape[0] >= 3 and shape[1:2] == shape[:1]
+    if (kind in ("view", "cells") and (shape[2] != 3 or not grid)) or (kind == "view" and not odd_square):
+        raise Malformed("the frames are not MiniGrid's")
+    if not 1 <= description.num_actions <= MAX_ACTIONS or (grid and (grid[2:] != (3,) or not description.max_steps)):
+        raise Malformed("the number of actions, or the grid, is out of range")
+    return Task(shape, description.num_actions, kind, bool(grid), grid or None, description.max_steps or None)
+
+
+def encode_request(request: Request, num_envs: int) -> Any:
+    levels = {"first_level": request.levels.first, "num_levels": request.levels.count} if request.levels else {}
+    options = {"extras": sorted(request.extras), "max_steps": request.max_steps, "ignore_wins": request.ignore_wins}
+    return messages.Open(num_envs=num_envs, **options, **levels)
+
+
+def decode_request(opening: Any) -> Request:
+    if not set(opening.extras) <= set(get_args(Extra)):
+        raise Malformed(f"the extras must be among {', '.join(get_args(Extra))}")
+    levels = Levels(opening.first_level, opening.num_levels) if opening.num_levels else None
+    return Request(set(opening.extras), levels, opening.max_steps or None, opening.ignore_wins)
+
+
+class Layout:
+    """The arrays of a batch's observations, in the order of their names. Both ends know it, so only data is sent."""
+
+    def __init__(self, task: Task, extras: Collection[str], num_envs: int) -> None:
+        frame = ("<f4" if task.kind in ("planes", "vector") else "u1"), task.observation_shape
+        side = task.observation_shape[0] if task.kind == "view" else 0
+        known = {"frame": frame, "grid": ("u1", task.grid_shape or ()), "panorama": ("u1", (4, side, side, 3))}
+        if "panorama" in extras and not side:
+            raise Malformed("a panorama needs a task that shows MiniGrid's view")
+        self.arrays = {name: known.get(name, ("<i8", ())) for name in sorted({"frame", *extras})}
+        self.coded = {"grid", "panorama", *["frame"] * (task.kind in ("view", "cells"))} & self.arrays.keys()
+        self.num_envs = num_envs
+        size = sum(math.prod(shape) * np.dtype(dtype).itemsize for dtype, shape in self.arrays.values())
+        if (2 * size + 16) * num_envs + 1024 > MAX_STEP_BYTES:
+            raise Malformed(f"a step of {num_envs:,} environments would be over {MAX_STEP_BYTES:,} bytes")
+
+    def encode(self, answer: Observations | Step) -> bytes:
+        """The answer to a reset, or to actions. Last observations are sent only for the episodes that ended."""
+        if not isinstance(answer, Step):
+            return messages.BatchStep(observation=self._bytes(answer)).SerializeToString()
+        ended = answer.terminated | answer.truncated
+        return messages.BatchStep(
+            observation=self._bytes(answer.observation),
+            reward=answer.reward.astype("<f8", copy=False).tobytes(),
+            terminated=answer.terminated.tobytes(),
+            truncated=answer.truncated.tobytes(),
+            last_observation=() if answer.successor is answer.observation else self._bytes(answer.successor, ended),
+        ).SerializeToString()
+
+    def decode_reset(self, data: bytes) -> Observations:
+        return self._arrays(parse(messages.BatchStep, data).observation, self.num_envs)
+
+    def decode_step(self, data: bytes) -> Step:
+        step, shape = parse(messages.BatchStep, data), (self.num_envs,)
+        observation = successor = self._arrays(step.observation, self.num_envs)
+        terminated, truncated = array_from(step.terminated, "?", shape), array_from(step.truncated, "?", shape)
+        if len(ended := (terminated | truncated).nonzero()[0]):
+            successor = {name: array.copy() for name, array in observation.items()}
+            for name, array in self._arrays(step.last_observation, len(ended)).items():
+                successor[name][ended] = array
+        return Step(observation, array_from(step.reward, "<f8", shape), terminated, truncated, successor)
+
+    def _bytes(self, seen: Observations, rows: Any = slice(None)) -> list[bytes]:
+        return [seen[name][rows].astype(dtype, copy=False).tobytes() for name, (dtype, _) in self.arrays.items()]
+
+    def _arrays(self, parts: Sequence[bytes], count: int) -> Observations:
+        if len(parts) != len(self.arrays):
+            raise Malformed(f"an observation has {len(parts)} arrays, not {len(self.arrays)}")
+        layout = zip(self.arrays.items(), parts, strict=True)
+        seen = {name: array_from(data, dtype, (count, *shape)) for (name, (dtype, shape)), data in layout}
+        for name in self.coded:
+            if not are_codes(seen[name]):
+                raise Malformed(f"a {name} holds a code that is not MiniGrid's")
+        return seen

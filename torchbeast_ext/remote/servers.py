@@ -1,0 +1,71 @@
+"""Server processes, one for each address."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import grpc
+
+from torchbeast_ext import plugins, processes
+from torchbeast_ext.errors import TrainingError, UsageError
+from torchbeast_ext.remote import protocol, service
+from torchbeast_ext.remote.addresses import Address
+
+MAX_STREAMS = 256  # on one server
+SECONDS_TO_STOP = 5
+OPTIONS = [("grpc.max_receive_message_length", protocol.MAX_COMMAND_BYTES), ("grpc.so_reuseport", 0)]
+
+
+@contextmanager
+def running(
+    addresses: Sequence[Address], options: dict[str, Any], plugin: Sequence[str]
+) -> Iterator[list[BaseProcess]]:
+    """Start the servers and wait until they listen. On leaving, no process or socket of theirs is left."""
+    children: list[BaseProcess] = []
+    reports = []
+    try:
+        for address in addresses:
+            ours, theirs = processes.SPAWN.Pipe(duplex=False)
+            child = processes.SPAWN.Process(target=_serve, args=(address, options, plugin, len(addresses), theirs))
+            child.start()
+            theirs.close()
+            children.append(child)
+            reports.append(ours)
+        for address, report in zip(addresses, reports, strict=True):
+            try:
+                if error := report.recv():
+                    raise error
+            except EOFError:
+                raise TrainingError(f"the server for {address} died as it started") from None
+        yield children
+    finally:
+        processes.stop(children, SECONDS_TO_STOP)
+        for address in addresses:
+            address.remove_if_dead()
+
+
+def _serve(address: Address, options: dict[str, Any], plugin: Sequence[str], count: int, report: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes it on as SIGTERM
+    stopping = threading.Event()
+    try:
+        processes.end_with_parent()
+        plugins.load(plugin)
+        handlers, threads = [service.handler(options, count)], ThreadPoolExecutor(MAX_STREAMS)
+        server = grpc.server(threads, handlers, options=OPTIONS, maximum_concurrent_rpcs=MAX_STREAMS)
+        signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+        with address.listening(server):
+            server.start()
+            with suppress(OSError):
+                report.send(None)
+            while not stopping.wait(0.2):  # a signal that reaches another thread does not end the wait
+                pass
+            server.stop(None).wait(1)
+    except (UsageError, OSError) as error:
+        report.send(error)
+    os._exit(0)  # an environment that hangs would hold up a normal exit

@@ -1,0 +1,84 @@
+"""What a server answers. Each stream has environments of its own, and a fault ends that stream alone."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any
+
+import grpc
+import numpy as np
+
+from torchbeast_ext.envs.batch import Request
+from torchbeast_ext.envs.factory import EnvFactory
+from torchbeast_ext.errors import EnvironmentFailure, UsageError
+from torchbeast_ext.remote import codec, protocol
+from torchbeast_ext.remote.codec import Malformed
+from torchbeast_ext.remote.protocol import messages
+
+MAX_ENVS = {"compiled": 2**16, "gymnasium": 2**10}  # on one stream
+Stream = Callable[[Iterator[bytes]], Iterator[bytes]]
+
+
+def handler(options: dict[str, Any], num_servers: int) -> grpc.GenericRpcHandler:
+    """`options` are those of `EnvFactory`, under the names of their settings."""
+    factory = EnvFactory(**options)
+    fields = options | codec.encode_task(factory.task) | {"engine": factory.engine}
+    description = messages.Description(**fields, num_servers=num_servers, ignores_mission=factory.ignores_mission)
+    methods = {
+        protocol.DESCRIBE: grpc.unary_unary_rpc_method_handler(lambda *_: description.SerializeToString()),
+        protocol.SINGLE: _reporting(lambda actions: _single(factory, actions)),
+        protocol.BATCH: _reporting(lambda commands: _batch(factory, commands)),
+    }
+    return grpc.method_handlers_generic_handler(protocol.SERVICE, methods)
+
+
+def _reporting(stream: Stream) -> grpc.RpcMethodHandler:
+    def answer(requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        try:
+            yield from stream(requests)
+        except (Malformed, UsageError) as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except EnvironmentFailure as error:
+            context.abort(grpc.StatusCode.INTERNAL, str(error)[:1000])
+
+    return grpc.stream_stream_rpc_method_handler(answer)
+
+
+def _single(factory: EnvFactory, actions: Iterator[bytes]) -> Iterator[bytes]:
+    """Upstream's stream. The server speaks first, and no message carries a seed."""
+
+    def message(frames: np.ndarray, reward: float, done: bool) -> bytes:
+        counters = {"episode_step": length, "episode_return": total}
+        step = messages.Step(observation=codec.encode_array(frames[0]), reward=reward, done=done, **counters)
+        return step.SerializeToString()
+
+    length, total = 0, 0.0
+    with closing(factory.batch(1, Request())) as env:
+        yield message(env.reset(secrets.randbits(63))["frame"], 0.0, True)
+        for data in actions:
+            action = codec.decode_nest(codec.parse(messages.Action, data).nest_action)
+            step = env.step(codec.checked_actions(action, 1, factory.task.num_actions))
+            reward, done = float(step.reward[0]), bool(step.terminated[0] or step.truncated[0])
+            length, total = length + 1, total + reward
+            yield message(step.observation["frame"], reward, done)
+            if done:
+                length, total = 0, 0.0
+
+
+def _batch(factory: EnvFactory, commands: Iterator[bytes]) -> Iterator[bytes]:
+    """The first command opens the batch and seeds it. Each later one has actions, or a new seed."""
+    command = codec.parse(messages.Command, next(commands, b""))
+    count, request = command.open.num_envs, codec.decode_request(command.open)
+    if not 1 <= count <= MAX_ENVS[factory.engine]:
+        raise Malformed(f"a stream must open with 1 to {MAX_ENVS[factory.engine]:,} environments, not {count:,}")
+    factory.check(request)
+    layout = codec.Layout(factory.task, request.extras, count)
+    with closing(factory.batch(count, request)) as envs:
+        yield layout.encode(envs.reset(command.seed))
+        for data in commands:
+            command = codec.parse(messages.Command, data)
+            if command.HasField("seed"):
+                yield layout.encode(envs.reset(command.seed))
+            else:
+                actions = codec.array_from(command.actions, "<i8", (count,))
+                yield layout.encode(envs.step(codec.checked_actions(actions, count, factory.task.num_actions)))

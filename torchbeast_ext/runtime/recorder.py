@@ -1,0 +1,68 @@
+"""All that a run writes and says. Of several learners, the first alone does so."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from torchbeast_ext import replicas
+from torchbeast_ext.envs.batch import EnvSource
+from torchbeast_ext.runtime.dashboards import Dashboards
+from torchbeast_ext.runtime.progress import Progress
+from torchbeast_ext.runtime.run_folder import RunFolder
+from torchbeast_ext.settings import Settings
+
+log = logging.getLogger("torchbeast_ext")
+
+
+class Recorder:
+    """Claims the run folder. `settings` gains its name."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._dashboards = Dashboards(settings)
+        self._progress: Progress | None = None
+        self._folder = RunFolder.claim(settings) if replicas.rank() == 0 else None
+        self.path = Path(os.fsdecode(replicas.each_bytes(bytes(self._folder.path) if self._folder else b"")[0]))
+        self.settings = settings.model_copy(update={"xpid": self.path.name})
+
+    def say(self, text: str) -> None:
+        if self._folder:
+            log.info("%s", text)
+
+    def introduce(self, source: EnvSource) -> None:
+        settings = self.settings
+        self.say(f"Training {settings.model} on {settings.env} with the {source.engine} engine, in {self.path}")
+        if source.engine == "compiled" and settings.num_actors:
+            self.say("--num_actors has no effect: the compiled engine steps all the environments at once.")
+        if source.ignores_mission:
+            self.say("The agent sees the image alone: the task's mission text is ignored.")
+        if settings.device != "cpu":
+            self.say("The networks run on the GPU.")
+
+    def start(self, frames: int, log_state: dict[str, Any] | None) -> None:
+        if self._folder:
+            self._folder.start(self.settings, log_state)
+            self._dashboards.open(self.path, self.settings, frames, self._folder.date_start)
+            self._progress = Progress(frames, self.settings.total_steps)
+
+    def log(self, row: dict[str, Any]) -> None:
+        if self._folder and self._progress:
+            self._folder.log(row)
+            self._dashboards.log(row)
+            self._progress.update(row["step"], row["recent_return"])
+
+    def save(self, content: dict[str, Any]) -> None:
+        if self._folder:
+            self._folder.save(content)
+
+    def finish(self, successful: bool) -> None:
+        if self._folder and self._progress:
+            self._progress.close()
+            self._folder.finish(successful)
+
+    def close(self) -> None:
+        for part in (self._progress, self._dashboards):
+            if part:
+                part.close()
+        if self._folder:
+            self._folder.release()

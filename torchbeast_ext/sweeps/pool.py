@@ -1,0 +1,81 @@
+"""Calls functions in worker processes, each on cores of its own. A call that fails or dies ends no other."""
+
+import signal
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import cloudpickle
+
+from torchbeast_ext import processes
+from torchbeast_ext.errors import TrainingError, UsageError, describe
+from torchbeast_ext.runtime import cores
+
+SECONDS_TO_SAVE = 60
+SECONDS_BETWEEN_TICKS = 30
+Outcome = tuple[int, Any]  # which call, and what it returned or a TrainingError
+
+
+def call_each(
+    calls: Sequence[Callable[[], Any]], jobs: int | None = None, tick: Callable[[], None] = lambda: None
+) -> Iterator[Outcome]:
+    """Yields outcomes as they come. At most `jobs` calls run at a time: by default, one for each core."""
+    usable, pending = cores.usable_cores(), deque(enumerate(calls))
+    shares = cores.shares(usable, min(jobs or len(usable), len(calls))) if calls else []
+    children: list[BaseProcess] = []
+    busy: dict[Connection, tuple[BaseProcess, list[int], int]] = {}
+
+    def start(share: list[int]) -> tuple[Connection, BaseProcess]:
+        ours, theirs = processes.SPAWN.Pipe()
+        children.append(child := processes.SPAWN.Process(target=_work, args=(theirs, share)))
+        child.start()
+        theirs.close()
+        return ours, child
+
+    def assign(connection: Connection, child: BaseProcess, share: list[int]) -> None:
+        index, call = pending.popleft()
+        busy[connection] = child, share, index
+        with suppress(OSError):  # a dead worker is reported below
+            connection.send_bytes(cloudpickle.dumps(call))
+
+    try:
+        for share in shares:
+            assign(*start(share), share)
+        while busy:
+            if not (ready := wait(busy, SECONDS_BETWEEN_TICKS)):
+                tick()
+            for connection in [connection for connection in busy if connection in ready]:
+                child, own_cores, index = busy.pop(connection)
+                try:
+                    outcome = connection.recv()
+                except (EOFError, OSError):
+                    child.join()
+                    outcome = TrainingError(f"its process died with exit code {child.exitcode}")
+                if pending:
+                    assign(*((connection, child) if child.is_alive() else start(own_cores)), own_cores)
+                yield index, outcome
+    finally:
+        processes.stop(children, SECONDS_TO_SAVE)
+
+
+def attempt(call: Callable[[], Any]) -> Any:
+    """What `call` returns, or its failure in one line."""
+    try:
+        return call()
+    except (UsageError, TrainingError, OSError) as error:
+        return TrainingError(str(error))
+    except Exception as error:
+        return TrainingError(describe(error))
+
+
+def _work(connection: Connection, share: list[int]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes it on as SIGTERM
+    processes.end_with_parent()
+    cores.keep_to(share)
+    with suppress(EOFError, OSError, KeyboardInterrupt):
+        while True:
+            call = connection.recv_bytes()
+            connection.send(attempt(lambda call=call: cloudpickle.loads(call)()))  # type: ignore[misc]
