@@ -22,8 +22,8 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(TESTS), "SDL_VIDEODRIVER": "dummy"
 TASK = Task((7, 7, 3), 7, "view", True, (9, 9, 3), 100)
 
 
-def start(*words, module="torchbeast_ext", **options):
-    command = [sys.executable, "-m", module, *map(str, words)]
+def start(*words, module="torchbeast_ext", prefix=(), **options):
+    command = [*prefix, sys.executable, "-m", module, *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": ENVIRONMENT}
     return subprocess.Popen(command, **pipes | options)
 

@@ -21,7 +21,7 @@ def expand(given: Mapping[str, Any]) -> list[dict[str, Any]]:
     if own := given.keys() & {"xpid", "resume"}:
         raise UsageError(f"a sweep sets {own.pop()} itself. Give it a folder of its own with --savedir")
     axes = {
-        name: list(value) if isinstance(value, list | tuple | range) and name not in LISTS else [value]
+        name: value if isinstance(value, list | tuple | range) and name not in LISTS else [value]
         for name, value in given.items()
     }
     if not 0 < (count := math.prod(map(len, axes.values()))) <= MAX_RUNS:

@@ -20,6 +20,7 @@ from torchbeast_ext.sweeps import grid, pool, slurm
 
 log = logging.getLogger("torchbeast_ext")
 OUTPUT = "out.log"
+BUDGET = {"total_steps", "stop_at_return"}  # the other settings that matter are in the folder's name
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,8 @@ def sweep(given: Mapping[str, Any], jobs: int | None = None, sbatch: Mapping[str
 def _is_finished(path: Path, run: Mapping[str, Any]) -> bool:
     with suppress(OSError, ValueError, KeyError):
         meta = json.loads((path / "meta.json").read_bytes())
-        return meta["successful"] and all(meta["args"][name] == run.get(name) for name in run.keys() & _BUDGET)
+        return meta["successful"] and all(meta["args"][name] == run[name] for name in run.keys() & BUDGET)
     return False
-
-
-_BUDGET = {"total_steps", "stop_at_return"}  # the other settings that matter are in the folder's name
 
 
 def _train(run: dict[str, Any], path: Path, additions: registry.Additions, spec: Any) -> loop.Result:
