@@ -20,7 +20,7 @@ class Adapter(gym.Wrapper):
 
     def __init__(self, env: gym.Env, request: Request) -> None:
         super().__init__(gym.wrappers.TimeLimit(env, request.max_steps) if request.max_steps else env)
-        self._request, self._seed, self._episodes = request, 0, 0
+        self._request, self._seed, self._episodes, self._won = request, 0, 0, False
         num_actions, self._first_action = discrete_actions(env.action_space)
         sample, core = env.reset(seed=0)[0], env.unwrapped
         self._read = FrameReader(env.observation_space, sample, allow_codes=isinstance(core, MiniGridEnv))
@@ -38,6 +38,7 @@ class Adapter(gym.Wrapper):
             )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._won = False
         if seed is not None:
             self._seed, self._episodes = seed, 0
         if levels := self._request.levels:
@@ -47,7 +48,8 @@ class Adapter(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, _ = self.env.step(int(action) + self._first_action)
-        terminated = terminated and not (self._request.ignore_wins and float(reward) > 0)
+        if self._request.ignore_wins and terminated and float(reward) > 0:
+            reward, terminated, self._won = 0.0 if self._won else reward, False, True
         return self._observe(observation), reward, terminated, truncated, {}
 
     def _observe(self, observation: Any) -> dict[str, np.ndarray]:

@@ -74,7 +74,7 @@ class Request:
     extras: Collection[str] = ()
     levels: Levels | None = None
     max_steps: int | None = None  # cuts off the episodes of a Gymnasium task, which may have no limit of its own
-    ignore_wins: bool = False  # a step that is paid does not end its episode
+    ignore_wins: bool = False  # a win does not end its episode, and only the first is paid
 
 
 class EnvBatch(ABC):
@@ -117,3 +117,5 @@ class EnvSource(ABC):
         """Refuse what these environments cannot give."""
         if not self.task.is_minigrid and (missing := set(request.extras) - {"frame_key"}):
             raise UsageError(f"the method needs the {' and '.join(sorted(missing))}, which only a MiniGrid task has")
+        if not self.task.is_minigrid and request.ignore_wins:
+            raise UsageError("only a MiniGrid episode can go on after a win")

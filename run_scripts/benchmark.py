@@ -8,12 +8,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import psutil
 import torch
 
+from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.models.layers import product
+from torchbeast_ext.registry import METHODS
+from torchbeast_ext.remote import addresses, servers, sources
 from torchbeast_ext.runtime.cores import usable_cores
 
 FAMILIES = """MultiRoom-N2-S4-v0 MultiRoom-N6-v0 MultiRoom-N12-S10-v0 MultiRoomNoisyTV-N7-S4-v0 KeyCorridorS3R3-v0
@@ -30,6 +36,13 @@ TRAINING = {  # name: flags, frames
     "CSG, DoorKey-Rand-5x5": ("--model csg --env MiniGrid-DoorKey-Rand-5x5-v0", 100_000),
     "CSG, DoorKey-Rand-10x10": ("--model csg --env MiniGrid-DoorKey-Rand-10x10-v0", 100_000),
     "CSG, `--preset csg-paper`, DoorKey-Rand-5x5": ("--preset csg-paper --env MiniGrid-DoorKey-Rand-5x5-v0", 30_000),
+}
+
+
+SOLVING = {  # name: flags, the return to reach
+    "OneRIDE, `--preset thesis`, KeyCorridorS3R1": (f"{THESIS} --lr_horizon 30000000", 0.9),
+    "Scout, KeyCorridorS4R3": ("--model scout --env MiniGrid-KeyCorridorS4R3-v0", 0.85),
+    "CSG, DoorKey-Rand-10x10": ("--preset none --model csg --env MiniGrid-DoorKey-Rand-10x10-v0", 0.91),
 }
 
 
@@ -76,10 +89,17 @@ def frame_rate(run):
     return (last_frames - first_frames) / (last_time - first_time)
 
 
-def train(flags, frames):
-    """Run the command line. Returns frames/s, seconds to the first update, and resident MB as the run went on."""
+class Run(NamedTuple):
+    rate: float  # frames/s
+    start_up: float  # seconds to the first update
+    memory: list[float]  # resident MB as the run went on
+    frames: float
+
+
+def train(flags, frames, launcher="torchbeast_ext train"):
+    """Run the command line."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "torchbeast_ext", "train", *flags.split(), "--savedir", folder, "--xpid", "x"]
+        command = [sys.executable, "-m", *launcher.split(), *flags.split(), "--savedir", folder, "--xpid", "x"]
         started, memory = time.time(), []
         process = psutil.Popen(
             [*command, "--total_steps", str(frames)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
@@ -91,18 +111,68 @@ def train(flags, frames):
             sys.exit(process.stderr.read().decode())
         log = read_log(Path(folder, "x"))
         while_training = [megabytes for when, megabytes in memory if when <= log[-1][0]]
-        return frame_rate(Path(folder, "x")), log[0][0] - started, while_training
+        return Run(frame_rate(Path(folder, "x")), log[0][0] - started, while_training, log[-1][1])
+
+
+def method_rows(options):
+    for model in METHODS:
+        tasks = ("KeyCorridorS3R1", "MultiRoom-N10-S10")
+        runs = [
+            train(f"--model {model} --env MiniGrid-{task}-v0", int(60_000 * options.scale) + 6000) for task in tasks
+        ]
+        yield f"`{model}`", *(f"{run.rate:,.0f}" for run in runs)
+
+
+def polybeast_rows(options):
+    """The launchers take turns, so that a drift in the machine's speed falls on both."""
+    for name, (flags, goal) in SOLVING.items():
+        flags, launchers = (
+            f"{flags} --seed 1 --stop_at_return {goal}",
+            ["torchbeast_ext train", "torchbeast_ext.polybeast"],
+        )
+        runs = [
+            [train(flags, int(2e6 * options.scale) + 8000, each) for each in launchers] for _ in range(options.repeats)
+        ]
+        here, there = (statistics.median(run.rate for run in same) for same in zip(*runs, strict=True))
+        frames = " and ".join(f"{run.frames:,.0f}" for run in runs[0])
+        yield name, str(goal), frames, f"{here:,.0f}", f"{there:,.0f}", f"{there / here:.0%}"
+
+
+def stream_rows(options):
+    """Random actions on one stream to one server."""
+    env = {"env": "MiniGrid-KeyCorridorS3R3-v0"}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        servers.running(at := addresses.numbered(f"unix:{folder}/env", 1, None), env, ()),
+    ):
+        theirs, ours = sources.UpstreamSource(at, 20, env), sources.connect([f"unix:{folder}/env"], None, {}, 10, 20)
+        rates = []
+        for source, count in [(theirs, 1), (ours, 32), (ours, 256), (ours, 4096)]:
+            with closing(source.batch(count, Request())) as envs:
+                envs.reset(0)
+                actions, steps, started = np.random.default_rng(0).integers(7, size=(64, count)), 0, time.perf_counter()
+                while (elapsed := time.perf_counter() - started) < 2 * options.scale:
+                    envs.step(actions[(steps := steps + 1) % 64])
+            rates.append(steps * count / elapsed)
+            yield (
+                "upstream's" if source is theirs else "batched",
+                f"{count:,}",
+                f"{rates[-1]:,.0f}",
+                f"{rates[-1] / rates[0]:.0f}×",
+            )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="Any of engine, training and memory. The default is all.")
+    parser.add_argument(
+        "parts", nargs="*", help="Any of engine, training, methods, polybeast and memory. The default is all."
+    )
     parser.add_argument("--upstream_run", help="A run folder that the OneRIDE author's code has just written here.")
     parser.add_argument("--peers", help="The Python that has EnvPool.")
     parser.add_argument("--repeats", type=int, default=3, help="Training runs to take the median of.")
     parser.add_argument("--scale", type=float, default=1.0, help="Multiplies the length of each measurement.")
     options = parser.parse_args()
-    parts = options.parts or ["engine", "training", "memory"]
+    parts = options.parts or ["engine", "training", "methods", "polybeast", "memory"]
     print(f"{len(usable_cores())} cores, load {os.getloadavg()[0]:.1f} at the start, torch {torch.__version__}.")
 
     if "engine" in parts:
@@ -113,7 +183,7 @@ def main():
         rates, rows = [], []
         for name, (flags, frames) in TRAINING.items():
             runs = [train(flags, max(int(frames * options.scale), 20_000)) for _ in range(options.repeats)]
-            speeds, starts, _ = zip(*runs, strict=True)
+            speeds, starts, *_ = zip(*runs, strict=True)
             rates.append(statistics.median(speeds))
             spread = f"{min(speeds):,.0f} to {max(speeds):,.0f}"
             rows.append([name, f"{rates[-1]:,.0f}", spread, f"{statistics.median(starts):.1f} s"])
@@ -127,10 +197,25 @@ def main():
         ratios = ([name, f"{limit:,.0f}", f"{rates[0] / limit:.2f}×"] for name, limit in limits.items())
         table("OneRIDE at the thesis's size", ["Beside", "Frames/s", "Our ratio"], ratios)
 
+    if "methods" in parts:
+        table("Each method's defaults", ["Frames/s", "KeyCorridorS3R1", "MultiRoom-N10-S10"], method_rows(options))
+
+    if "polybeast" in parts:
+        header = [
+            "Run",
+            "Return",
+            "Frames to reach it, in each",
+            "Frames/s in one process",
+            "Through `polybeast`",
+            "Share",
+        ]
+        table("PolyBeast", header, polybeast_rows(options))
+        table("One stream", ["Protocol", "Environments", "Steps/s", "Ratio"], stream_rows(options))
+
     if "memory" in parts:
         frames, rows = max(int(5e6 * options.scale), 20_000), []
         for name, flags in {"OneRIDE": THESIS, "Scout": "--env MiniGrid-KeyCorridorS4R3-v0"}.items():
-            memory = train(flags, frames)[2]
+            memory = train(flags, frames).memory
             samples = memory[len(memory) // 5], memory[len(memory) // 2], memory[-1], max(memory)
             rows.append([name, *(f"{megabytes:.0f}" for megabytes in samples)])
         table(f"Resident MB over {frames:,} frames", ["Method", "At a fifth", "At half", "At the end", "Peak"], rows)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from csg_checks import noise_checks, readability, subgoal_checks
 
 from torchbeast_ext.registry import METHODS
-from torchbeast_ext.resolve import VTRACE_DEFAULTS
 
 
 class Case(NamedTuple):
@@ -33,15 +32,6 @@ def minigrid(name):
     return f"MiniGrid-{name}" if name[-3:-1] == "-v" else f"MiniGrid-{name}-v0"
 
 
-def unsearched(model):
-    """Settings that undo a method's searched defaults."""
-    method = METHODS.load(model)
-    fields, tuned = method.Settings.model_fields, method.Settings.tuned
-    tuned = VTRACE_DEFAULTS | tuned if tuned.get("learner") == "vtrace" else tuned
-    return {name: tuned.get(name, fields[name].default) for name in method.searched}
-
-
-SEARCHED = [model for model in METHODS if model not in ("scout", "csg")]  # those two have their own pages
 SCOUT_GOALS = {
     "MultiRoom-N2-S4": 0.8,
     "MultiRoom-N7-S4": 0.75,
@@ -88,10 +78,25 @@ CSG_ABLATIONS = {
     "side effects are free": {"side_effect_cost": 0},
 }
 PAPERS_GAN = {"model": "gan-curiosity", "gan_hidden_size": 256, "gan_samples": 128}
-CURIOSITIES = {"ICM": {"model": "icm"}, "GAN": PAPERS_GAN, "GAN, KL weight 0.25": PAPERS_GAN | {"lambda_kl": 0.25}}
+CURIOSITIES = {
+    "ICM": {"model": "icm"},
+    "GAN": PAPERS_GAN,
+    "GAN, KL weight 0.25": PAPERS_GAN | {"lambda_kl": 0.25},
+}
 ON_NOISE = {"no_reward": True, "intrinsic_reward_coef": 0.1, "learning_rate": 1e-3}
+METHOD_GOALS = {  # task: return, frames
+    "MultiRoom-N2-S4": (0.75, 1_000_000),
+    "MultiRoom-N7-S4": (0.75, 2_000_000),
+    "KeyCorridorS3R3": (0.85, 2_000_000),
+    "ObstructedMaze-1Dl": (0.9, 2_000_000),
+}
 
 EXPERIMENTS = {
+    "methods": [
+        Case(minigrid(task), *limits, model, {"model": model}, seeds=3)
+        for task, limits in METHOD_GOALS.items()
+        for model in METHODS
+    ],
     "thesis": [
         Case(minigrid(task), goal, 2_000_000, model, {"model": model, "preset": "thesis"}, seeds=3)
         for task, goal in {"KeyCorridorS3R1": 0.9, "MultiRoom-N2-S4": 0.78}.items()

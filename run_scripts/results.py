@@ -6,6 +6,7 @@ results/ and its folder in runs/.
 
 import argparse
 import csv
+import json
 import math
 import os
 import re
@@ -18,6 +19,7 @@ from pathlib import Path
 from experiments import EXPERIMENTS
 
 import torchbeast_ext
+from torchbeast_ext.registry import METHODS
 from torchbeast_ext.sweeps.pool import call_each
 
 ROOT = Path(__file__).parent.parent
@@ -38,7 +40,7 @@ def write(name, rows):
 
 
 def identity(row):
-    return row["task"], row["variant"], int(row["seed"])
+    return row.get("task"), row["variant"], int(row["seed"])
 
 
 def train(name, case, seed):
@@ -102,17 +104,20 @@ def label(name, case):
     return ", ".join(filter(None, [case.task * (len(tasks) > 1), case.variant]))
 
 
+def each_seed(rows):
+    """A run that missed its goal shows the return that it ended with, in brackets."""
+    return ", ".join(
+        short(int(r["solved_at"])) if r["solved_at"] else f"[{float(r['train_return']):.2f}]" for r in rows
+    )
+
+
 def frames_table(name):
-    """A row for each case. A run that missed its goal shows the return that it ended with, in brackets."""
+    """A row for each case."""
     lines = [["Run", "Return", "Frames to reach it", "Each seed", "Trained for", "Return on fresh seeds"]]
     for case, rows in cases_with_rows(name):
         frames = [float(row["solved_at"] or math.inf) for row in rows]
-        each = [
-            short(count) if count < math.inf else f"[{float(row['train_return']):.2f}]"
-            for count, row in zip(frames, rows, strict=True)
-        ]
         trained, seconds = (statistics.median(float(row[key]) for row in rows) for key in ("frames", "seconds"))
-        figures = [short(statistics.median(frames)), ", ".join(each), f"{short(trained)}, {seconds:.1f} s"]
+        figures = [short(statistics.median(frames)), each_seed(rows), f"{short(trained)}, {seconds:.1f} s"]
         lines.append([label(name, case), str(case.goal), *figures, spread(rows, "eval_return", 3)])
     return markdown(lines)
 
@@ -125,16 +130,42 @@ def checks_table(name):
     return markdown(lines)
 
 
+def methods_table(name):
+    """A row for each method, and a column for each task."""
+    cases, tasks = list(cases_with_rows(name)), {case.task: case.goal for case in EXPERIMENTS[name]}
+    lines = [["`--model`", *(f"{task}, to {goal}" for task, goal in tasks.items()), "Frames/s", "What it sees"]]
+    for model in dict.fromkeys(case.variant for case, _ in cases):
+        own = {case.task: rows for case, rows in cases if case.variant == model}
+        frames, seconds = (sum(float(r[key]) for rows in own.values() for r in rows) for key in ("frames", "seconds"))
+        sees = METHODS[model].summary.rpartition("; ")[2].removeprefix("sees ")
+        lines.append([f"`{model}`", *(each_seed(own.get(task, [])) for task in tasks), short(frames / seconds), sees])
+    return markdown(lines)
+
+
+def search_table(name):
+    """Each method's defaults, with the score of its first trial and of theirs."""
+    firsts = {row["variant"]: row["score"] for row in read(name) if row["trial"] == "1"}
+    lines, best = [["`--model`", "First score", "Best score", "What differs from the start"]], best_trials()
+    for model in filter(best.__contains__, METHODS):
+        start = json.loads(next(row["settings"] for row in read(name) if row["variant"] == model))
+        changes = [f"`{k}` {v}" for k, v in json.loads(best[model]["settings"]).items() if start.get(k) != v]
+        lines.append([f"`{model}`", firsts[model], best[model]["score"], ", ".join(changes)])
+    return markdown(lines)
+
+
 def best_trials():
     """Each method's last trial that the search kept."""
     return {row["variant"]: row for row in read("search") if row["kept"] == "True"}
 
 
+TABLES = {"results": frames_table, "checks": checks_table, "methods": methods_table, "search": search_table}
+
+
 def with_current_tables(text):
     def filled(match):
-        return f"{match[1]}\n{(frames_table if match[2] == 'results' else checks_table)(match[3])}\n{match[4]}"
+        return f"{match[1]}\n{TABLES[match[2]](match[3])}\n{match[4]}"
 
-    return re.sub(r"(<!-- (results|checks): ([\w-]+) -->\n).*?(<!-- end -->)", filled, text, flags=re.DOTALL)
+    return re.sub(r"(<!-- (\w+): ([\w-]+) -->\n).*?(<!-- end -->)", filled, text, flags=re.DOTALL)
 
 
 def main():
@@ -145,7 +176,7 @@ def main():
     complete(options.names, options.jobs)
     for page in (ROOT / "docs").glob("*.md"):
         page.write_text(with_current_tables(page.read_text(encoding="utf-8")), encoding="utf-8")
-    print(*map(frames_table, options.names), sep="\n")
+    print(*((methods_table if name == "methods" else frames_table)(name) for name in options.names), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """The search behind each method's defaults: 8 short trials. It records them in results/search.csv.
 
-From START, it tries in turn the first seven CHANGES that apply to the method, and keeps each that raises the score by
-more than MARGIN. The outcome is the method's `searched` attribute. Run it again, and it goes on where it stopped.
+From SEARCH_START, it tries the first seven CHANGES that apply to the method, and keeps each that raises the score by
+more than MARGIN. The outcome is the method's `searched` attribute, which is empty if no trial scored even that much.
+Run it again, and it goes on where it stopped.
 """
 
 import argparse
@@ -11,17 +12,18 @@ import statistics
 import sys
 from functools import partial
 
-from experiments import SEARCHED, Case, minigrid, unsearched
+from experiments import Case, minigrid
 
 import results
+from torchbeast_ext.bonuses.base import SEARCH_START
 from torchbeast_ext.registry import METHODS
 from torchbeast_ext.resolve import defaults
 from torchbeast_ext.sweeps.pool import call_each
 
+SEARCHED = [model for model in METHODS if model not in ("scout", "csg")]  # those two have their own pages
 SEED, TRIALS, MARGIN = 100, 8, 0.02
 TASKS = [("MultiRoom-N7-S4", 0.7, 300_000), ("KeyCorridorS3R2", 0.85, 600_000), ("ObstructedMaze-1Dl", 0.85, 600_000)]
 BETA = "intrinsic_reward_coef"
-START = {"normalise_bonus": True, BETA: 0.005, "fade": True, "discounting": 0.95}
 OWN_SCALE = {"amigo": {"normalise_bonus": False, BETA: 1.0}}  # its bonus is the student's whole task
 CHANGES = [
     {BETA: 3},  # times the start's
@@ -40,6 +42,12 @@ CHANGES = [
 ]
 
 
+def unsearched(model):
+    """Settings that undo a method's searched defaults."""
+    method = METHODS.load(model)
+    return {name: method.Settings.model_fields[name].default for name in method.searched}
+
+
 def score(model, trial, settings, task, goal, budget):
     """The mean, over the budget, of the recent return as a share of the goal. It is 1 from when that is reached."""
     case = Case(minigrid(task), goal, budget, f"{model} {trial}", {"model": model} | unsearched(model) | settings)
@@ -54,8 +62,8 @@ def search(model):
     known = defaults({"model": model}).keys()
     if not known & {"embedding", "gan_encoder"}:
         known -= {"bonus_learning_rate"}  # it has no networks
-    start = {name: value for name, value in (START | OWN_SCALE.get(model, {})).items() if name in known}
-    best, best_score, rows = start, -1, []
+    start = {name: value for name, value in (SEARCH_START | OWN_SCALE.get(model, {})).items() if name in known}
+    best, best_score, rows = start, 0, []
     for trial, change in enumerate([{}, *(change for change in CHANGES if change.keys() <= known)][:TRIALS], 1):
         settings = best | {
             name: round(value * start[BETA], 6) if name == BETA else value for name, value in change.items()
@@ -63,7 +71,7 @@ def search(model):
         scores = {task: round(score(model, trial, settings, task, *rest), 3) for task, *rest in TASKS}
         if kept := (mean := statistics.fmean(scores.values())) > best_score + MARGIN:
             best, best_score = settings, mean
-        rows.append({"task": "", "variant": model, "seed": SEED, "trial": trial, "settings": json.dumps(settings)})
+        rows.append({"variant": model, "seed": SEED, "trial": trial, "settings": json.dumps(settings)})
         rows[-1] |= scores | {"score": round(mean, 3), "kept": kept}
     return rows
 

@@ -38,7 +38,7 @@ def test_a_terminal_gets_a_bar(tmp_path):
 
 
 def test_help_and_list_do_not_import_torch():
-    for words in (["--help"], ["train", "--help"], ["eval", "--help"], ["list"]):
+    for words in (["--help"], ["train", "--help"], ["eval", "--help"], ["sweep", "--help"], ["list"]):
         command = [sys.executable, "-X", "importtime", "-m", "torchbeast_ext", *words]
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         assert not {"torch", "numba"} & {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
@@ -115,6 +115,20 @@ def test_rides_command_line(tmp_path):
         "num_levels": 1,
         "env_seed": 1,
     }
+    assert meta(tmp_path / "latest")["args"].items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--model count --use_fullobs_policy", {"policy": "whole", "use_lstm": False, "intrinsic_reward_coef": 0.5}),
+        ("--model no-episodic-counts --use_fullobs_intrinsic --no_reward", {"use_fullobs_intrinsic": True}),
+        ("--model only-episodic-counts --num_input_frames 2", {"policy": "grid", "num_input_frames": 2}),
+        ("--model bebold --env MiniGrid-Unlock-v0", {"model": "noveld", "preset": "noveld-paper"}),
+    ],
+)
+def test_rides_other_models_and_flags(tmp_path, line, expected):
+    monobeast(f"{line} --total_frames 8 --unroll_length 4 --batch_size 2 --hidden_size 8", tmp_path)
     assert meta(tmp_path / "latest")["args"].items() >= expected.items()
 
 

@@ -89,9 +89,25 @@ def test_a_seed_gives_minigrids_level(env_id):
         assert np.array_equal(grids[copy], real.reset(seed=seed + copy)[0]["image"])
 
 
+@pytest.mark.parametrize("name", ["Empty-5x5", "KeyCorridorS3R1", "Dynamic-Obstacles-5x5"])
+def test_both_engines_go_on_alike_after_a_win(name):
+    ours, real = (
+        EnvFactory(f"MiniGrid-{name}-v0", engine=engine).batch(24, Request(ignore_wins=True))
+        for engine in ("compiled", "gymnasium")
+    )
+    np.testing.assert_equal(ours.reset(3), real.reset(3))
+    wins = 0
+    for actions in np.random.default_rng(0).choice([0, 1, 2, 2, 3, 3, 4, 5], size=(400, 24)):
+        step = ours.step(actions)
+        np.testing.assert_equal(step, real.step(actions))
+        assert not step.terminated[step.reward > 0].any()
+        wins += (step.reward > 0).sum()
+    assert wins
+
+
 @pytest.mark.parametrize("levels", [None, Levels(first=5, count=3)])
 def test_both_engines_give_the_same_batch(levels):
-    extras = {"grid", "grid_key", "frame_key"}
+    extras = {"grid", "panorama", "grid_key", "frame_key", "position_key"}
     name = "MiniGrid-MultiRoom-N2-S4-v0"
     ours, real = (
         EnvFactory(name, engine=engine).batch(4, Request(extras, levels)) for engine in ("compiled", "gymnasium")

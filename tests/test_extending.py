@@ -139,7 +139,11 @@ def test_a_bonus_alone_and_as_a_wrapper_pays_what_it_pays_in_training(model):
         seen = {name: tensor[:-1] for name, tensor in rollout.inputs.items()}
         torch.testing.assert_close(alone(seen, rollout.action, rollout.successor, rollout.done), expected)
         steps = [wrapper.step(action.numpy()) for action in rollout.action]
-        if model not in ("gan-curiosity", "one-adversarial-ride", "dowham"):  # a whole rollout enters their draws, or totals
+        if model not in (
+            "gan-curiosity",
+            "one-adversarial-ride",
+            "dowham",
+        ):  # a whole rollout enters their draws, or totals
             np.testing.assert_allclose([step[1] for step in steps], expected + rollout.reward, rtol=0.03, atol=2e-3)
     assert expected.any()
 

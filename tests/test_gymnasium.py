@@ -105,6 +105,16 @@ def test_a_fault_stops_the_run_and_keeps_the_checkpoint(train, tmp_path, fault, 
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.parametrize(("episodic_life", "lives"), [(True, [5, 4, 3, 2, 1, 5]), (False, [5, 5])])
+def test_an_atari_episode_is_a_life_or_a_game(episodic_life, lives):
+    env = EnvFactory("BreakoutNoFrameskip-v4", episodic_life=episodic_life).single(Request())
+    for episode, expected in enumerate(lives):
+        assert env.reset(seed=None if episode else 1)[0]["frame"].shape == (4, 84, 84)
+        assert env.unwrapped.ale.lives() == expected
+        while not env.step(1)[2]:
+            pass
+
+
 def test_resuming_starts_new_episodes(train):
     same = {"env": "toys:Clock-v0", "xpid": "x", "engine": "auto", "notes": True, "policy": None}
     train(**same, total_steps=128)

@@ -20,11 +20,13 @@ ADJUSTABLE = {
     *("eval_interval", "eval_episodes", "num_actors", "torch_threads", "device", "plugin"),
     *("tensorboard", "wandb"),
 }
+NO_PRESET = "none"  # for a launcher, which would otherwise pick one
 VTRACE_DEFAULTS = {"epochs": 1, "entropy_cost": 0.001}
 
 
 def method_name(given: Mapping[str, Any]) -> str:
     preset = given.get("preset")
+    preset = None if preset == NO_PRESET else preset
     if preset is not None and preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     name = given.get("model") or (PRESETS[preset].model if preset else Settings.model_fields["model"].default)
@@ -41,17 +43,14 @@ def settings_class(given: Mapping[str, Any]) -> type[Settings]:
 
 
 def defaults(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults under `given`: the shared ones, the learner's, the method's, then a preset's or the search's."""
+    """The defaults under `given`: the shared ones, the search's, the learner's, the method's, then a preset's."""
     cls = settings_class(given)
-    layers = cls.tuned
+    layers, searched = cls.tuned, getattr(METHODS.load(method_name(given)), "searched", {})
     if preset := PRESETS.get(given.get("preset", "")):
-        layers = layers | preset.defaults | preset.by_method.get(method_name(given), {})
+        layers, searched = layers | preset.defaults | preset.by_method.get(method_name(given), {}), {}
         if given.get("use_fullobs_policy"):  # as in RIDE: nothing is hidden from it, so it needs no memory
             layers["use_lstm"] = False
-    else:
-        layers = layers | getattr(METHODS.load(method_name(given)), "searched", {})
-    if (layers | dict(given)).get("learner") == "vtrace":
-        layers = VTRACE_DEFAULTS | layers
+    layers = searched | (VTRACE_DEFAULTS if (layers | dict(given)).get("learner") == "vtrace" else {}) | layers
     return {n: layers.get(n, field.default) for n, field in cls.model_fields.items() if not field.is_required()}
 
 
@@ -90,6 +89,8 @@ def refuse_changes(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
 def normalise(given: Mapping[str, Any]) -> dict[str, Any]:
     """Use our names, and the types that the command line would give."""
     values = {ALIASES.get(name, name): os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in given.items()}
+    if values.get("preset") == NO_PRESET:
+        values["preset"] = None
     for name in ("wrapper", "plugin"):
         if isinstance(values.get(name), str):
             values[name] = [values[name]]

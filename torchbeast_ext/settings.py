@@ -41,7 +41,7 @@ class Settings(BaseModel):
     model: str = "scout"
     """The method. `list` shows them."""
     preset: str | None = None
-    """Take a paper's networks, learner and settings as the defaults."""
+    """Take a paper's networks, learner and settings as the defaults. none: the method's own, in a launcher too."""
     plugin: list[str] = []
     """A Python file or module of yours to import first, for what it registers. Repeat it to add more."""
     total_steps: PositiveInt = 1_000_000
@@ -81,7 +81,7 @@ class Settings(BaseModel):
     episodic_life: bool = False
     """In Atari, make each life an episode."""
     ignore_wins: bool = False
-    """In training, let an episode go on after a win."""
+    """In training, let a MiniGrid episode go on after a win. Only the first is paid."""
     num_levels: Annotated[int, Field(ge=0, le=2**22)] = 0
     """Train on this many fixed level seeds. 0: a new level every episode."""
     env_seed: NonNegativeInt | None = None

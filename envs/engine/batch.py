@@ -20,18 +20,23 @@ class CompiledBatch(EnvBatch):
         self.view_size, self.num_envs = view_size, num_envs
         self.extras, self.levels, self.ignore_wins = request.extras, request.levels, request.ignore_wins
         self._all = np.arange(num_envs)
-        self._seed = 0
+        self._seed, self._won = 0, np.zeros(num_envs, bool)
         self._episodes = [0] * num_envs  # started so far, where levels come from a fixed set
 
     def reset(self, seed: int) -> Observations:
-        self._seed, self._episodes = seed, [0] * self.num_envs
+        self._seed, self._episodes, self._won[:] = seed, [0] * self.num_envs, False
         self.reseed(self._all, range(seed, seed + self.num_envs))
         return self.restart(self._all)
 
     def step(self, actions: np.ndarray) -> Step:
         if actions.shape != (self.num_envs,):
             raise ValueError(f"expected {self.num_envs} actions, got an array of shape {actions.shape}")
-        reward, terminated, truncated, ended = kernels.advance(self.worlds, actions, self.ignore_wins)
+        reward, terminated, truncated, ended = kernels.advance(self.worlds, actions)
+        if self.ignore_wins:
+            wins = reward > 0
+            reward[wins & self._won], terminated[wins] = 0, False
+            self._won = (self._won | wins) & ~(terminated | truncated)
+            ended = (terminated | truncated).nonzero()[0]
         observation = successor = self.observe(self._all)
         if len(ended):
             observation = {name: array.copy() for name, array in successor.items()}
@@ -73,8 +78,10 @@ class CompiledBatch(EnvBatch):
         return np.stack(views, axis=1)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"worlds": self.worlds.view(np.uint8).copy(), "seed": self._seed, "episodes": list(self._episodes)}
+        worlds = self.worlds.view(np.uint8).copy()
+        return {"worlds": worlds, "seed": self._seed, "episodes": list(self._episodes), "won": self._won.tolist()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.worlds.view(np.uint8)[:] = np.asarray(state["worlds"])
         self._seed, self._episodes = state["seed"], state["episodes"]
+        self._won[:] = state.get("won", False)

@@ -13,7 +13,7 @@ def generate(worlds: np.ndarray, copies: np.ndarray) -> None:
 
 
 @kernel
-def advance(worlds: np.ndarray, actions: np.ndarray, ignore_wins: bool) -> tuple[np.ndarray, ...]:
+def advance(worlds: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Returns rewards, `terminated`, `truncated`, and the copies whose episode ended."""
     for action in actions:
         if not 0 <= action < 7:
@@ -24,7 +24,6 @@ def advance(worlds: np.ndarray, actions: np.ndarray, ignore_wins: bool) -> tuple
     for copy in range(len(worlds)):
         world = worlds[copy]
         rewards[copy], terminated[copy] = rules.act(world, actions[copy])
-        terminated[copy] &= not (ignore_wins and rewards[copy] > 0)
         truncated[copy] = world.steps >= world.max_steps
         ended[num_ended] = copy
         num_ended += terminated[copy] | truncated[copy]

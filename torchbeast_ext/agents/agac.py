@@ -10,7 +10,7 @@ from torch import Tensor
 from torchbeast_ext.agents.base import Tensors
 from torchbeast_ext.agents.flat import FlatAgent
 from torchbeast_ext.agents.networks import make_policy
-from torchbeast_ext.bonuses.base import Bonus
+from torchbeast_ext.bonuses.base import SEARCH_START, Bonus
 from torchbeast_ext.bonuses.counts import CountSettings, EpisodicCounts
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.learners.base import discounted_sums, log_probability
@@ -65,6 +65,7 @@ class Agac(FlatAgent):
     """Neither bonus is a reward that the critic learns. The count reward, scaled by β, enters the advantages alone."""
 
     Settings = AgacSettings
+    searched = SEARCH_START | {"intrinsic_reward_coef": 0.015, "discounting": 0.99, "epochs": 4}
     settings: AgacSettings
 
     def __init__(self, task: Task, settings: AgacSettings) -> None:

@@ -110,6 +110,12 @@ class Amigo(FlatAgent):
     """To the teacher each goal is a problem of one step, which it learns by V-trace whatever the student's learner."""
 
     Settings = AmigoSettings
+    searched: ClassVar[dict[str, Any]] = {
+        "normalise_bonus": False,
+        "intrinsic_reward_coef": 1.0,
+        "fade": True,
+        "discounting": 0.95,
+    }
     settings: AmigoSettings
     actor: AmigoActor
     saved = ("pursued", "ended", "target", "streak")

@@ -1,7 +1,7 @@
 """RAPID: rank the episodes, and clone the best (Zha et al., 2021)."""
 
 from statistics import fmean
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -89,6 +89,7 @@ class Rapid(FlatAgent):
     """No intrinsic reward. Cloning shares the learner's optimiser, and its gradient is not clipped."""
 
     Settings = RapidSettings
+    searched: ClassVar[dict[str, Any]] = {"discounting": 0.95, "max_clone_steps": 32}
     settings: RapidSettings
 
     def __init__(self, task: Task, settings: RapidSettings) -> None:

@@ -11,6 +11,14 @@ from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.settings import Settings
 from torchbeast_ext.stateful import Stateful
 
+# Where the search for each method's defaults starts. A bonus of deviation 1 lets one β suit them all.
+SEARCH_START: dict[str, Any] = {
+    "normalise_bonus": True,
+    "intrinsic_reward_coef": 0.005,
+    "fade": True,
+    "discounting": 0.95,
+}
+
 
 class BonusSettings(Settings):
     intrinsic_reward_coef: NonNegativeFloat = 0.1

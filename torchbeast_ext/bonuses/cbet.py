@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from torchbeast_ext.bonuses.base import Bonus
+from torchbeast_ext.bonuses.base import SEARCH_START, Bonus
 from torchbeast_ext.bonuses.counts import LifelongCounts, LifelongSettings
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.errors import UsageError
@@ -36,12 +36,13 @@ class CBetSettings(LifelongSettings):
         if self.pretrain and self.explorer:
             raise UsageError("pretrain makes an explorer, and explorer transfers one. Choose one of the two")
         if self.pretrain:
-            return values | {"no_reward": True, "ignore_wins": True}
+            return values | {"no_reward": True, "ignore_wins": task.is_minigrid}
         return values | ({"intrinsic_reward_coef": 0.0} if self.explorer else {})
 
 
 class CBet(Bonus):
     Settings = CBetSettings
+    searched = SEARCH_START | {"entropy_cost": 0.04, "epochs": 4}
 
     def __init__(self, task: Task, settings: CBetSettings) -> None:
         super().__init__(task, settings)

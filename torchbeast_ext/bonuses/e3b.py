@@ -9,6 +9,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional as F
 
+from torchbeast_ext.bonuses.base import SEARCH_START
 from torchbeast_ext.bonuses.dynamics import InverseSettings
 from torchbeast_ext.bonuses.embedding import EmbeddingBonus
 from torchbeast_ext.envs.batch import Task
@@ -63,6 +64,12 @@ class E3B(EmbeddingBonus):
     """φ learns from the inverse model alone."""
 
     Settings = E3BSettings
+    searched = SEARCH_START | {
+        "embedding": "normalised",
+        "embedding_size": 64,
+        "bonus_learning_rate": 0.0002,
+        "epochs": 4,
+    }
     saved = ("inverses",)
 
     def __init__(self, task: Task, settings: E3BSettings) -> None:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
+from torchbeast_ext.bonuses.base import SEARCH_START
 from torchbeast_ext.bonuses.counts import CountSettings, EpisodicCounts
 from torchbeast_ext.bonuses.embedding import EmbeddingBonus
 from torchbeast_ext.bonuses.rnd import RndSettings, rnd_bonus
@@ -34,6 +35,7 @@ class NovelDSettings(RndSettings, CountSettings):
 
 class NovelD(EmbeddingBonus):
     Settings = NovelDSettings
+    searched = SEARCH_START | {"intrinsic_reward_coef": 0.015}
 
     def __init__(self, task: Task, settings: NovelDSettings) -> None:
         super().__init__(task, settings)

@@ -5,6 +5,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional as F
 
+from torchbeast_ext.bonuses.base import SEARCH_START
 from torchbeast_ext.bonuses.dynamics import ImpactBonus, ImpactSettings, impact
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.rollout import Rollout
@@ -30,6 +31,7 @@ class OneAdversarialRide(ImpactBonus):
     """As in the author's code, the guess is a sample."""
 
     Settings = AdversarialSettings
+    searched = SEARCH_START | {"epochs": 4}
     saved = ("random",)
 
     def __init__(self, task: Task, settings: AdversarialSettings) -> None:

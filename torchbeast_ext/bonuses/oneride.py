@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from torchbeast_ext.bonuses.base import SEARCH_START
 from torchbeast_ext.bonuses.dynamics import ImpactBonus, impact
 
 
@@ -18,3 +19,4 @@ def oneride_bonus(embedding: Tensor, next_embedding: Tensor, next_visits: Tensor
 
 class OneRide(ImpactBonus):
     formula = staticmethod(oneride_bonus)
+    searched = SEARCH_START | {"epochs": 4}

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from torchbeast_ext.bonuses.base import Bonus
+from torchbeast_ext.bonuses.base import SEARCH_START, Bonus
 from torchbeast_ext.bonuses.counts import CountSettings, EpisodicCounts
 from torchbeast_ext.bonuses.dynamics import DynamicsBonus, ImpactBonus, impact
 from torchbeast_ext.envs.batch import Task
@@ -22,6 +22,7 @@ def ride_bonus(embedding: Tensor, next_embedding: Tensor, next_visits: Tensor) -
 
 class Ride(ImpactBonus):
     formula = staticmethod(ride_bonus)
+    searched = SEARCH_START | {"intrinsic_reward_coef": 0.015, "epochs": 4}
 
 
 class ImpactAlone(DynamicsBonus):
@@ -36,6 +37,7 @@ class CountsAlone(Bonus):
     """r_t = 1 / √N_e(s_{t+1})."""
 
     Settings = CountSettings
+    searched = SEARCH_START
 
     def __init__(self, task: Task, settings: CountSettings) -> None:
         super().__init__(task, settings)

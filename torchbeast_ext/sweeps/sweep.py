@@ -76,4 +76,6 @@ def _train(run: dict[str, Any], path: Path, additions: registry.Additions, spec:
     gymnasium.registry[spec.id] = spec
     path.mkdir(parents=True, exist_ok=True)
     with (path / OUTPUT).open("a", 1, "utf-8") as file, redirect_stdout(file), redirect_stderr(file):
+        log.handlers, log.propagate = [logging.StreamHandler(file)], False
+        log.setLevel(logging.INFO)
         return loop.train(run)
