@@ -1,12 +1,14 @@
 """The package as a whole: its layers, its installation, its docs and its scripts."""
 
 import ast
+import json
 import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tarfile
+from collections import Counter
 
 import pytest
 from support import ENVIRONMENT, ROOT, TESTS, log_rows, meta, run
@@ -85,9 +87,12 @@ def blocks(page, language):
 def test_the_docs_run(page, tmp_path):
     """Training is cut to one rollout more each time, as the results scripts cover the full runs."""
     lines = [line for block in blocks(page, "sh") for line in block.splitlines() if not line.startswith("run_scripts/")]
+    for name, code in re.findall(r"This is `(\w+\.py)`:\s+```python\n(.*?)```", page.read_text(), re.DOTALL):
+        assert len(code.splitlines()) < 30
+        (tmp_path / name).write_text(code)
     for number, line in enumerate(lines):
         program, *words = shlex.split(line.removeprefix("python -m "), comments=True)
-        if words[0] == "train" or (program.endswith("monobeast") and "--mode" not in words):
+        if words[0] in ("train", "sweep") or (program.endswith("beast") and "--mode" not in words):
             words += ["--total_steps", 1 + 1024 * number * ("--resume" in words)]
         run(*words, module=program.replace("-", "_"), cwd=tmp_path)
     for block in blocks(page, "python"):
@@ -104,6 +109,16 @@ def test_the_tables_in_the_docs_are_the_committed_results(monkeypatch):
         assert results.with_current_tables(page.read_text()) == page.read_text(), page
     for name, cases in results.EXPERIMENTS.items():
         assert len(results.read(name)) == sum(case.seeds for case in cases), name
+
+
+def test_each_methods_defaults_are_what_the_search_found(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "run_scripts")
+    import results
+    import search
+
+    assert Counter(row["variant"] for row in results.read("search")) == dict.fromkeys(search.SEARCHED, search.TRIALS)
+    found = {model: json.loads(row["settings"]) for model, row in results.best_trials().items()}
+    assert found == {model: METHODS.load(model).searched for model in METHODS if METHODS.load(model).searched}
 
 
 def test_an_experiment_runs_with_its_checks(monkeypatch, tmp_path):
