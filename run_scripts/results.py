@@ -136,9 +136,9 @@ def methods_table(name):
     lines = [["`--model`", *(f"{task}, to {goal}" for task, goal in tasks.items()), "Frames/s", "What it sees"]]
     for model in dict.fromkeys(case.variant for case, _ in cases):
         own = {case.task: rows for case, rows in cases if case.variant == model}
-        frames, seconds = (sum(float(r[key]) for rows in own.values() for r in rows) for key in ("frames", "seconds"))
+        rate = statistics.median(int(row["frames"]) / float(row["seconds"]) for rows in own.values() for row in rows)
         sees = METHODS[model].summary.rpartition("; ")[2].removeprefix("sees ")
-        lines.append([f"`{model}`", *(each_seed(own.get(task, [])) for task in tasks), short(frames / seconds), sees])
+        lines.append([f"`{model}`", *(each_seed(own.get(task, [])) for task in tasks), short(rate), sees])
     return markdown(lines)
 
 

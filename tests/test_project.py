@@ -113,8 +113,9 @@ def test_the_tables_in_the_docs_are_the_committed_results(monkeypatch):
 
 def test_each_methods_defaults_are_what_the_search_found(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "run_scripts")
-    import results
     import search
+
+    import results
 
     assert Counter(row["variant"] for row in results.read("search")) == dict.fromkeys(search.SEARCHED, search.TRIALS)
     found = {model: json.loads(row["settings"]) for model, row in results.best_trials().items()}

@@ -20,15 +20,18 @@ if TYPE_CHECKING:
 __all__ = [
     "TrainingError",
     "UsageError",
+    "coverage",
     "envs",
     "explain",
     "load",
+    "plot",
     "register_env",
     "register_method",
     "register_network",
     "register_policy",
     "register_wrapper",
     "sweep",
+    "table",
     "train",
     "watch",
 ]
@@ -67,3 +70,24 @@ def watch(run: str | os.PathLike[str], out: str | os.PathLike[str], **options: A
     from torchbeast_ext.analysis import watch
 
     return watch.watch(load(run, options.pop("plugin", ())), out, **options)
+
+
+def coverage(run: str | os.PathLike[str], **options: Any) -> dict[str, dict[str, Any]]:
+    """How much of each level an agent and a random policy explore. Options: `episodes`, `seed`, `env`, `out`."""
+    from torchbeast_ext.analysis import coverage
+
+    return coverage.coverage(load(run, options.pop("plugin", ())), **options)
+
+
+def table(*paths: str | os.PathLike[str], **options: Any) -> list[dict[str, Any]]:
+    """A row for each group of seeds among runs, sweeps and bare logs. Options: `at`, `solved`, `updates`."""
+    from torchbeast_ext.analysis import table
+
+    return table.table(paths, **options)
+
+
+def plot(*paths: str | os.PathLike[str], out: str | os.PathLike[str], **options: Any) -> Path:
+    """Draw the learning curves of runs, sweeps and bare logs. Options: `x`, `y`, `updates`."""
+    from torchbeast_ext.analysis import plot
+
+    return plot.plot(paths, out, **options)

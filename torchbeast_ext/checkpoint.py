@@ -10,27 +10,11 @@ import numpy as np
 import torch
 
 from torchbeast_ext.errors import TrainingError, UsageError
+from torchbeast_ext.files import expand, write_atomically
 from torchbeast_ext.plugins import refuse_code_in
 
 FORMAT_VERSION = 1
 FILE_NAME = "model.tar"
-
-
-def expand(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expandvars(path)).expanduser()
-
-
-def write_atomically(path: Path, data: bytes | memoryview) -> None:
-    """After a crash at any moment, `path` holds either its old content or the new."""
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def encode(content: dict[str, Any]) -> memoryview:
@@ -43,8 +27,8 @@ def save(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, encode(content))
 
 
-def load(run: str | os.PathLike[str]) -> dict[str, Any]:
-    """`run` is a run folder, or its checkpoint."""
+def load(run: str | os.PathLike[str], upstreams_too: bool = False) -> dict[str, Any]:
+    """`run` is a run folder, or its checkpoint. One of upstream's has no `format_version`."""
     path = expand(run) if expand(run).is_file() else expand(run) / FILE_NAME
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
@@ -53,9 +37,9 @@ def load(run: str | os.PathLike[str]) -> dict[str, Any]:
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError, ValueError) as error:
         raise UsageError(f"{path} is damaged, or holds more than tensors and plain values") from error
     version = content.get("format_version") if isinstance(content, dict) else None
-    if version is None:
+    if version is None and not (upstreams_too and isinstance(content, dict) and isinstance(content.get("flags"), dict)):
         raise UsageError(f"{path} was not written by torchbeast_ext")
-    if version != FORMAT_VERSION:
+    if version not in (None, FORMAT_VERSION):
         raise UsageError(f"{path} has format version {version}. Upgrade torchbeast_ext to read it")
     values = content["flags"].values()
     refuse_code_in(path.parent, (name for value in values for name in (value if isinstance(value, list) else [value])))

@@ -1,1 +1,1 @@
-"""Looks at trained agents. Training never imports it."""
+"""Looks at trained agents and their logs. Training never imports it."""

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from torchbeast_ext.agents.base import Actor
 from torchbeast_ext.agents.csg.actor import NONE, CsgActor
 from torchbeast_ext.envs.adapter import Adapter
 from torchbeast_ext.envs.batch import Request
@@ -32,8 +33,8 @@ class Subgoal:
 class Episode:
     """One episode. Between `decide` and `advance`, the environment shows what the agent has just decided on."""
 
-    def __init__(self, agent: TrainedAgent, env: Adapter, seed: int, greedy: bool, imposed: Sequence[str]) -> None:
-        self.env, self.seed, self.actor = env, seed, agent.agent.actor
+    def __init__(self, actor: Actor, env: Adapter, seed: int, greedy: bool, imposed: Sequence[str]) -> None:
+        self.env, self.seed, self.actor = env, seed, actor
         self.sentences = self.actor.sentences() if isinstance(self.actor, CsgActor) else []
         self.player = Player(self.actor, 1, None if greedy else torch.Generator().manual_seed(seed))
         self.steps, self.total_reward, self.over = 0, 0.0, False
@@ -100,11 +101,13 @@ def episodes(
     greedy: bool = False,
     subgoals: Sequence[str] = (),
     render_mode: str | None = None,
+    actor: Actor | None = None,
 ) -> Iterator[Episode]:
     """Episodes from fresh seeds, each at its start. They share one environment, so play each before taking the next."""
     check_episodes(count, seed)
     imposed = [subgoals] if isinstance(subgoals, str) else subgoals
-    request = Request(agent.agent.actor.extras, max_steps=MAX_EPISODE_STEPS)
+    actor = actor or agent.agent.actor
+    request = Request(actor.extras, max_steps=MAX_EPISODE_STEPS)
     with closing(agent.environments(env, render_mode=render_mode).single(request)) as single:
         for index in range(count):
-            yield Episode(agent, single, first_level_seed(seed, "evaluation") + index, greedy, imposed)
+            yield Episode(actor, single, first_level_seed(seed, "evaluation") + index, greedy, imposed)

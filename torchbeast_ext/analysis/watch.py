@@ -14,8 +14,8 @@ from PIL import Image, ImageDraw, ImageFont
 from torchbeast_ext.analysis.attention import Gaze
 from torchbeast_ext.analysis.episodes import Episode
 from torchbeast_ext.analysis.episodes import episodes as play
-from torchbeast_ext.checkpoint import write_atomically
 from torchbeast_ext.errors import UsageError
+from torchbeast_ext.files import write_atomically
 from torchbeast_ext.runtime import cores
 from torchbeast_ext.runtime.trained import TrainedAgent
 

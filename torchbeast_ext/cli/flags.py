@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from torchbeast_ext import resolve
-from torchbeast_ext.cli.shell import Parser, log, with_underscores
+from torchbeast_ext.cli.shell import Parser, count, log, with_underscores
 from torchbeast_ext.settings import Settings
 
 # Upstream's flags that change nothing here, or nothing for a method that lacks them, and why.
@@ -95,12 +95,3 @@ def _kind_of_flag(annotation: Any) -> dict[str, Any]:
     if annotation is bool:
         return {"nargs": "?", "const": True, "metavar": "true|false"}
     return {int: {"type": count, "metavar": "N"}, float: {"type": float, "metavar": "X"}}.get(annotation, {})
-
-
-def count(text: str) -> int:
-    """A whole number, which may be written 3e7."""
-    if text.lstrip("-").isdigit():
-        return int(text)
-    if not float(text).is_integer():
-        raise ValueError(text)
-    return int(float(text))

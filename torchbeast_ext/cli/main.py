@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torchbeast_ext
+from torchbeast_ext.cli import compare
 from torchbeast_ext.cli.shell import Parser, command
 from torchbeast_ext.errors import unknown
 
@@ -87,6 +88,20 @@ def watch(parser: Parser, argv: Sequence[str]) -> None:
     print(torchbeast_ext.watch(**parser.read(argv)))
 
 
+def coverage(parser: Parser, argv: Sequence[str]) -> None:
+    """Measure how much of each level an agent explores."""
+    add_playing_flags(parser, episodes=50, imposes=False)
+    parser.add_argument("--out", metavar="FILE", help="Draw heat maps into a .png, .svg or .pdf file.")
+    parser.add_argument("--json", action="store_true", default=False, help="Print JSON.")
+    flags = parser.read(argv)
+    as_json = flags.pop("json")
+    with redirect_stdout(sys.stderr):
+        result = torchbeast_ext.coverage(**flags)
+    from torchbeast_ext.analysis import coverage
+
+    print(json.dumps(result) if as_json else coverage.in_words(result))
+
+
 def in_words(result: "Evaluation") -> str:
     return (
         f"{result.episodes} episodes: mean return {result.mean_return:.3f} (deviation {result.std_return:.3f}), "
@@ -121,6 +136,9 @@ COMMANDS: dict[str, Callable[[Parser, Sequence[str]], None]] = {
     "eval": evaluate,
     "explain": explain,
     "watch": watch,
+    "coverage": coverage,
+    "table": compare.table,
+    "plot": compare.plot,
     "list": list_all,
 }
 
@@ -130,7 +148,7 @@ def main() -> None:
     with command():
         if name in ("-h", "--help"):
             print("usage: torchbeast-ext COMMAND [--help]\n")
-            print(*(f"  {name:8} {function.__doc__}" for name, function in COMMANDS.items()), sep="\n")
+            print(*(f"  {name:9} {function.__doc__}" for name, function in COMMANDS.items()), sep="\n")
         elif name in COMMANDS:
             parser = Parser(f"torchbeast-ext {name}", None, COMMANDS[name].__doc__, argument_default=argparse.SUPPRESS)
             COMMANDS[name](parser, argv)

@@ -85,7 +85,7 @@ def train(given: dict[str, Any], defaults: dict[str, Any], source: EnvSource | N
 
 
 def test(given: dict[str, Any], defaults: dict[str, Any], mode: str) -> None:
-    from torchbeast_ext.checkpoint import expand
+    from torchbeast_ext.files import expand
     from torchbeast_ext.runtime.run_folder import LATEST
 
     values = defaults | given

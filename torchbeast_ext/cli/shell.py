@@ -52,3 +52,12 @@ def command() -> Iterator[None]:
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def count(text: str) -> int:
+    """A whole number, which may be written 3e7."""
+    if text.lstrip("-").isdigit():
+        return int(text)
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))

@@ -15,8 +15,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from torchbeast_ext import checkpoint
-from torchbeast_ext.checkpoint import expand
 from torchbeast_ext.errors import UsageError
+from torchbeast_ext.files import expand, write_atomically
 from torchbeast_ext.settings import Settings
 
 LATEST = "latest"
@@ -141,7 +141,7 @@ class RunFolder:
             csv.writer(file, lineterminator="\n").writerow(fields)
 
     def _write_meta(self) -> None:
-        checkpoint.write_atomically(self.path / "meta.json", json.dumps(self._meta, indent=4, sort_keys=True).encode())
+        write_atomically(self.path / "meta.json", json.dumps(self._meta, indent=4, sort_keys=True).encode())
 
 
 def _new_folder(parent: Path) -> Path:

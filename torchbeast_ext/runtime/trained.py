@@ -17,6 +17,7 @@ from torchbeast_ext.runtime import build, cores
 from torchbeast_ext.runtime.evaluation import Evaluation, evaluate
 from torchbeast_ext.runtime.player import Player
 from torchbeast_ext.runtime.seeds import first_level_seed
+from torchbeast_ext.runtime.upstream import upstream_agent
 from torchbeast_ext.settings import ENV_SETTINGS
 
 MAX_EPISODES = 1_000_000
@@ -33,15 +34,14 @@ class TrainedAgent:
     """Has the run's `settings`, `task` and `frames`, and its whole `agent`: actor, bonus and optimisers."""
 
     def __init__(self, run: str | os.PathLike[str], plugin: Sequence[str] = ()) -> None:
-        saved = checkpoint.load(run)
-        changes = normalise({"device": "cpu"} | ({"plugin": plugin} if plugin else {}))
-        self.settings, self.task, self.frames = (
-            validate(saved["flags"] | changes),
-            Task(**saved["task"]),
-            saved["frames"],
-        )
-        self.agent = build.make_agent(self.task, self.settings)
-        self.agent.load_state_dict(saved["agent"])
+        saved = checkpoint.load(run, upstreams_too=True)
+        if "format_version" in saved:
+            changes = normalise({"device": "cpu"} | ({"plugin": plugin} if plugin else {}))
+            self.settings, self.task = validate(saved["flags"] | changes), Task(**saved["task"])
+            self.agent, self.frames = build.make_agent(self.task, self.settings), saved["frames"]
+            self.agent.load_state_dict(saved["agent"])
+        else:
+            self.agent, self.settings, self.task, self.frames = upstream_agent(saved)
         self.agent.eval()
         self._generator = torch.Generator().manual_seed(self.settings.seed)
         self._player: Player | None = None

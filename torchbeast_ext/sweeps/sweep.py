@@ -12,9 +12,9 @@ from typing import Any
 import gymnasium
 
 from torchbeast_ext import registry
-from torchbeast_ext.checkpoint import expand
 from torchbeast_ext.envs.ids import find_spec
 from torchbeast_ext.errors import TrainingError, UsageError
+from torchbeast_ext.files import expand
 from torchbeast_ext.runtime import loop
 from torchbeast_ext.sweeps import grid, pool, slurm
 
