@@ -5,7 +5,6 @@ import platform
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -19,6 +18,8 @@ Made = TypeVar("Made")
 
 # torch sends float32 products to MKL, which runs at half of oneDNN's speed on AMD's AVX-512 cores.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+HAS_BFLOAT16 = _HAS_ONEDNN and torch.cpu._is_avx512_bf16_supported()
+_onednn_linear: Any = torch.ops.mkldnn._linear_pointwise.default if _HAS_ONEDNN else None
 _SMALLEST_ONEDNN_PRODUCT = 2_000_000  # multiplications; below this its call costs more than it saves
 
 
@@ -50,37 +51,49 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return large and _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32
 
 
-def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` by the fastest route, outside autograd. x: [N, I], weight: [O, I] -> [N, O]."""
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, half: bool = False) -> Tensor:
+    """`F.linear` by the fastest route, outside autograd. x: [N, I], weight: [O, I] -> [N, O].
+
+    `half` allows the operands and the result to be rounded to bfloat16, where the CPU is faster at that.
+    """
     if not _suits_onednn(x, weight):
         return F.linear(x, weight, bias)
-    if derived_weights.get() is not None:
-        weight = derived(weight, partial(torch.ops.mkldnn._reorder_linear_weight, weight, x.shape[0]))
-    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    dtype = torch.bfloat16 if half and HAS_BFLOAT16 else torch.float32
+    if derived_weights.get() is None:
+        weight = weight.to(dtype)
+    else:
+        weight = derived((weight, dtype), lambda: torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), len(x)))
+    if dtype == torch.float32:
+        return _onednn_linear(x, weight, bias, "none", [], "")
+    return _onednn_linear(x.bfloat16(), weight, bias, "none", [], "").float()
 
 
-def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+def weight_gradient(grad: Tensor, x: Tensor, half: bool = False) -> Tensor:
     """gradᵀ x. [N, O], [N, I] -> [O, I]. oneDNN copies its left operand, so that is the narrower one."""
-    return product(grad.t(), x.t()) if grad.shape[1] <= x.shape[1] else product(x.t(), grad.t()).t()
+    if grad.shape[1] <= x.shape[1]:
+        return product(grad.t(), x.t(), None, half)
+    return product(x.t(), grad.t(), None, half).t()
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, half: bool) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return product(x, weight, bias)
+        ctx.half = half
+        return product(x, weight, bias, half)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
         (x, weight), grad = ctx.saved_tensors, grads[0].contiguous()
-        return product(grad, weight.t()) if ctx.needs_input_grad[0] else None, weight_gradient(grad, x), grad.sum(0)
+        to_x = product(grad, weight.t(), None, ctx.half) if ctx.needs_input_grad[0] else None
+        return to_x, weight_gradient(grad, x, ctx.half), grad.sum(0), None
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor, half: bool = False) -> Tensor:
     """`F.linear` by the fastest route. x: [N, I]."""
     if not torch.is_grad_enabled():
-        return product(x, weight, bias)
-    return _Linear.apply(x, weight, bias) if _suits_onednn(x, weight) else F.linear(x, weight, bias)
+        return product(x, weight, bias, half)
+    return _Linear.apply(x, weight, bias, half) if _suits_onednn(x, weight) else F.linear(x, weight, bias)
 
 
 class Linear(nn.Linear):

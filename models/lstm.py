@@ -21,6 +21,8 @@ CoreState = tuple[Tensor, ...]
 class EpisodicLSTM(nn.LSTM):
     """`nn.LSTM`'s parameters and arithmetic."""
 
+    allows_half = False  # whether its products may be in bfloat16
+
     def initial_state(self, batch_size: int) -> CoreState:
         return tuple(torch.zeros(self.num_layers, batch_size, self.hidden_size) for _ in range(2))
 
@@ -38,13 +40,13 @@ class EpisodicLSTM(nn.LSTM):
         """
         if not x.is_cpu:
             return self.step_by_step(x if rows is None else x[rows], done, state)
-        h, c = (part.numpy().copy() for part in state)
+        (h, c), half = (part.numpy().copy() for part in state), self.allows_half
         for layer, (input_weight, hidden_weight, input_bias, hidden_bias) in enumerate(self.all_weights):
-            drive = linear(x, input_weight, derived((self, layer), partial(torch.add, input_bias, hidden_bias)))
-            tape = _run(drive.detach().numpy(), hidden_weight, rows, done, h[layer], c[layer])
+            drive = linear(x, input_weight, derived((self, layer), partial(torch.add, input_bias, hidden_bias)), half)
+            tape = _run(drive.detach().numpy(), hidden_weight, rows, done, h[layer], c[layer], half)
             x, rows = torch.from_numpy(tape.hs[1:].reshape(-1, self.hidden_size)), None
             if drive.requires_grad:
-                x = _Recurrence.apply(drive, hidden_weight, x, tape)
+                x = _Recurrence.apply(drive, hidden_weight, x, tape, half)
             h[layer], c[layer] = tape.hs[-1], tape.cs[-1]
         return x, (torch.from_numpy(h), torch.from_numpy(c))
 
@@ -71,7 +73,9 @@ class _Tape(NamedTuple):
     cs: np.ndarray  # [T + 1, B, H]
 
 
-def _run(drive: np.ndarray, weight: Tensor, rows: Tensor | None, done: Tensor, h: np.ndarray, c: np.ndarray) -> _Tape:
+def _run(
+    drive: np.ndarray, weight: Tensor, rows: Tensor | None, done: Tensor, h: np.ndarray, c: np.ndarray, half: bool
+) -> _Tape:
     steps, batch, width = *done.shape, h.shape[1]
     index = (np.arange(steps * batch) if rows is None else rows.numpy()).reshape(steps, batch)
     keep = np.ascontiguousarray(~done.numpy(), np.float32)
@@ -80,7 +84,7 @@ def _run(drive: np.ndarray, weight: Tensor, rows: Tensor | None, done: Tensor, h
     tape = _Tape(index, keep, np.empty((steps, batch, 4 * width), np.float32), hs, cs)
     with fixed_weights() if torch.is_grad_enabled() or steps > 1 else nullcontext():
         for t in range(steps):
-            _cell(product(torch.from_numpy(hs[t]), weight).numpy(), drive, t, *tape)
+            _cell(product(torch.from_numpy(hs[t]), weight, None, half).numpy(), drive, t, *tape)
     return tape
 
 
@@ -88,9 +92,9 @@ class _Recurrence(torch.autograd.Function):
     """Attaches the gradient to outputs that `_run` has computed."""
 
     @staticmethod
-    def forward(ctx: Any, drive: Tensor, weight: Tensor, outputs: Tensor, tape: _Tape) -> Tensor:
+    def forward(ctx: Any, drive: Tensor, weight: Tensor, outputs: Tensor, tape: _Tape, half: bool) -> Tensor:
         ctx.save_for_backward(weight)
-        ctx.tape, ctx.drive_shape = tape, drive.shape
+        ctx.tape, ctx.drive_shape, ctx.half = tape, drive.shape, half
         return outputs.detach()
 
     @staticmethod
@@ -105,9 +109,9 @@ class _Recurrence(torch.autograd.Function):
             for t in reversed(range(len(keep))):
                 _cell_gradient(from_output, to_h, to_c, index, keep, t, gates, cs, to_drive, to_product)
                 if t:
-                    to_h = product(torch.from_numpy(to_product[t]), transposed).numpy()
-        to_weight = weight_gradient(products.flatten(0, 1), torch.from_numpy(hs[:-1]).flatten(0, 1))
-        return torch.from_numpy(to_drive), to_weight, None, None
+                    to_h = product(torch.from_numpy(to_product[t]), transposed, None, ctx.half).numpy()
+        to_weight = weight_gradient(products.flatten(0, 1), torch.from_numpy(hs[:-1]).flatten(0, 1), ctx.half)
+        return torch.from_numpy(to_drive), to_weight, None, None, None
 
 
 _ONE, _HALF = np.float32(1), np.float32(0.5)

@@ -1,21 +1,22 @@
-"""Times the engine, training, start-up and memory beside the peers and the machine's limit. Prints Markdown."""
+"""Times the package beside its peers and the machine's limit. Prints Markdown, a part at a time."""
 
 import argparse
-import csv
 import os
-import statistics
-import subprocess
+import re
 import sys
 import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from statistics import median
 
 import numpy as np
-import psutil
+import timing
 import torch
+from timing import TRAIN, command_seconds, python_rate, train
 
+import torchbeast_ext
+from results import ROOT, markdown
 from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.models.layers import product
 from torchbeast_ext.registry import METHODS
@@ -25,200 +26,260 @@ from torchbeast_ext.runtime.cores import usable_cores
 FAMILIES = """MultiRoom-N2-S4-v0 MultiRoom-N6-v0 MultiRoom-N12-S10-v0 MultiRoomNoisyTV-N7-S4-v0 KeyCorridorS3R3-v0
 ObstructedMaze-1Dl-v0 ObstructedMaze-Full-v1 DoorKey-8x8-v0 DoorKey-Rand-10x10-v0 LavaCrossingS9N1-v0
 Dynamic-Obstacles-8x8-v0 FourRooms-v0 Empty-8x8-v0 BlockedUnlockPickup-v0""".split()  # noqa: SIM905
-THESIS = "--preset thesis --env MiniGrid-KeyCorridorS3R1-v0"
-THESIS_FLOP_PER_FRAME = 6.6e6
+SMALL, LARGE = "MiniGrid-KeyCorridorS3R1-v0", "MiniGrid-MultiRoom-N10-S10-v0"
+THESIS, RIDE = f"--preset thesis --env {SMALL}", f"--preset ride-paper --env {SMALL}"
+SCOUT, CSG = "--model scout --env MiniGrid-KeyCorridorS4R3-v0", "--model csg --env MiniGrid-DoorKey-Rand-10x10-v0"
+FLOP_PER_FRAME = {THESIS: 6.6e6, RIDE: 143e6}  # a pass to act, and three passes' worth to learn
 TRAINING = {  # name: flags, frames
-    "OneRIDE, `--preset thesis`, KeyCorridorS3R1": (THESIS, 500_000),
-    "OneRIDE, `--preset thesis`, MultiRoom-N12-S10": ("--preset thesis --env MiniGrid-MultiRoom-N12-S10-v0", 300_000),
-    "RIDE, `--preset ride-paper`, KeyCorridorS3R1": ("--preset ride-paper --env MiniGrid-KeyCorridorS3R1-v0", 32_000),
-    "Scout, KeyCorridorS4R3": ("--env MiniGrid-KeyCorridorS4R3-v0", 500_000),
-    "Scout, ObstructedMaze-Full-v1": ("--env MiniGrid-ObstructedMaze-Full-v1", 500_000),
-    "CSG, DoorKey-Rand-5x5": ("--model csg --env MiniGrid-DoorKey-Rand-5x5-v0", 100_000),
-    "CSG, DoorKey-Rand-10x10": ("--model csg --env MiniGrid-DoorKey-Rand-10x10-v0", 100_000),
-    "CSG, `--preset csg-paper`, DoorKey-Rand-5x5": ("--preset csg-paper --env MiniGrid-DoorKey-Rand-5x5-v0", 30_000),
+    "OneRIDE, `--preset thesis`, KeyCorridorS3R1": (THESIS, 300_000),
+    "the same, `--bfloat16 false`": (f"{THESIS} --bfloat16 false", 200_000),
+    "OneRIDE, `--preset thesis`, MultiRoom-N12-S10": ("--preset thesis --env MiniGrid-MultiRoom-N12-S10-v0", 150_000),
+    "RIDE, `--preset ride-paper`, KeyCorridorS3R1": (RIDE, 25_000),
+    "Scout, KeyCorridorS4R3": (SCOUT, 300_000),
+    "Scout, ObstructedMaze-Full-v1": ("--env MiniGrid-ObstructedMaze-Full-v1", 300_000),
+    "CSG, DoorKey-Rand-10x10": (CSG, 60_000),
+    "CSG, `--preset csg-paper`, DoorKey-Rand-5x5": ("--preset csg-paper --env MiniGrid-DoorKey-Rand-5x5-v0", 20_000),
 }
+PEERS = {"Stable-Baselines3": "stable_baselines3", "Sample Factory": "sample_factory", "RLeXplore": "rlexplore"}
+PARTS = {}
 
 
-SOLVING = {  # name: flags, the return to reach
-    "OneRIDE, `--preset thesis`, KeyCorridorS3R1": (f"{THESIS} --lr_horizon 30000000", 0.9),
-    "Scout, KeyCorridorS4R3": ("--model scout --env MiniGrid-KeyCorridorS4R3-v0", 0.85),
-    "CSG, DoorKey-Rand-10x10": ("--preset none --model csg --env MiniGrid-DoorKey-Rand-10x10-v0", 0.91),
-}
+def part(function):
+    """A part yields its header, and then its rows."""
+    PARTS[function.__name__] = function
+    return function
 
 
-def table(title, header, rows):
-    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
+def frames(count, options):
+    return max(int(count * options.scale), 16_000)
 
 
-def step_rate(python, library, env_id, seconds):
-    command = [python, Path(__file__).with_name("step_rate.py"), library, env_id, str(seconds)]
-    words = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    return float(words[-1]) if words else None
+def number(value):
+    return f"{value:,.0f}"
 
 
-def engine_rows(options):
+def python_of(peer, options):
+    return Path(options.peers, "old" if peer in ("sample_factory", "rlexplore") else "new", "bin", "python")
+
+
+@part
+def engine(options):
+    yield "Steps/s", "`make_vec`", "`minigrid`", "EnvPool"
+    pythons = {"ours": sys.executable, "minigrid": sys.executable, "envpool": python_of("envpool", options)}
     for name in FAMILIES:
-        pythons = {"ours": sys.executable, "minigrid": sys.executable, "envpool": options.peers}
-        ours, *peers = (p and step_rate(p, lib, f"MiniGrid-{name}", 2 * options.scale) for lib, p in pythons.items())
-        yield name, f"{ours:,.0f}", *(f"{rate:,.0f} ({ours / rate:.0f}×)" if rate else "–" for rate in peers)
+        ours, *peers = (timing.step_rate(p, lib, f"MiniGrid-{name}", 2 * options.scale) for lib, p in pythons.items())
+        yield name, number(ours), *(f"{rate:,.0f} ({ours / rate:.0f}×)" if rate else "–" for rate in peers)
 
 
-def matmul_peak(multiply):
-    """The best float32 FLOP/s on all cores, over some large shapes."""
-    rates = []
-    for size in (512, 1024, 2048):
-        a, b = torch.randn(2, size, size)
-        for _ in range(10):
-            started = time.perf_counter()
-            multiply(a, b)
-            rates.append(2 * size**3 / (time.perf_counter() - started))
-    return max(rates)
-
-
-def read_log(run):
-    """(Unix time, frames) for each row of our logs.csv, or of upstream's."""
-    with (Path(run) / "logs.csv").open(newline="") as file:
-        return [(float(row["_time"]), float(row.get("step") or row["frames"])) for row in csv.DictReader(file)]
-
-
-def frame_rate(run):
-    """Frames/s, leaving out the first three updates."""
-    (first_time, first_frames), *_, (last_time, last_frames) = read_log(run)[3:]
-    return (last_frames - first_frames) / (last_time - first_time)
-
-
-class Run(NamedTuple):
-    rate: float  # frames/s
-    start_up: float  # seconds to the first update
-    memory: list[float]  # resident MB as the run went on
-    frames: float
-
-
-def train(flags, frames, launcher="torchbeast_ext train"):
-    """Run the command line."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", *launcher.split(), *flags.split(), "--savedir", folder, "--xpid", "x"]
-        started, memory = time.time(), []
-        process = psutil.Popen(
-            [*command, "--total_steps", str(frames)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+@part
+def training(options):
+    peak = max(timing.matmul_peak(multiply) for multiply in (torch.mm, product))
+    upstream = {THESIS: options.upstream_run, RIDE: options.upstream_ride_run}
+    yield "Run", "Frames/s", "Range", "First update", f"Of the limit at {peak / 1e9:.0f} GFLOP/s", "Beside upstream"
+    for name, (flags, count) in TRAINING.items():
+        rates, starts, *_ = zip(*(train(flags, frames(count, options)) for _ in range(options.repeats)), strict=True)
+        rate, theirs = median(rates), upstream.get(flags) and timing.frame_rate(upstream[flags])
+        share = f"{rate * FLOP_PER_FRAME[flags] / peak:.0%}" if flags in FLOP_PER_FRAME else ""
+        spread, ratio = (
+            f"{min(rates):,.0f} to {max(rates):,.0f}",
+            f"{rate / theirs:.1f} × {theirs:,.0f}" if theirs else "",
         )
-        while process.poll() is None:
-            memory.append((time.time(), process.memory_info().rss / 1e6))
-            time.sleep(0.25)
-        if process.returncode:
-            sys.exit(process.stderr.read().decode())
-        log = read_log(Path(folder, "x"))
-        while_training = [megabytes for when, megabytes in memory if when <= log[-1][0]]
-        return Run(frame_rate(Path(folder, "x")), log[0][0] - started, while_training, log[-1][1])
+        yield name, number(rate), spread, f"{median(starts):.1f} s", share, ratio
 
 
-def method_rows(options):
+@part
+def methods(options):
+    yield "Frames/s", "Small task", "Large task", "Small, the other learner", "Small, `--engine gymnasium`"
     for model in METHODS:
-        tasks = ("KeyCorridorS3R1", "MultiRoom-N10-S10")
-        runs = [
-            train(f"--model {model} --env MiniGrid-{task}-v0", int(60_000 * options.scale) + 6000) for task in tasks
-        ]
-        yield f"`{model}`", *(f"{run.rate:,.0f}" for run in runs)
+        other = {"learner": "ppo" if model == "impala" else "vtrace"}
+        cases = [{"env": SMALL}, {"env": LARGE}, {"env": SMALL, **other}, {"env": SMALL, "engine": "gymnasium"}]
+        yield f"`{model}`", *(number(python_rate(0.5 * options.scale, model=model, **case)) for case in cases)
 
 
-def polybeast_rows(options):
-    """The launchers take turns, so that a drift in the machine's speed falls on both."""
-    for name, (flags, goal) in SOLVING.items():
-        flags, launchers = (
-            f"{flags} --seed 1 --stop_at_return {goal}",
-            ["torchbeast_ext train", "torchbeast_ext.polybeast"],
+@part
+def sizes(options):
+    runs = {
+        "Scout": {},
+        "OneRIDE": {"model": "oneride"},
+        "`--preset thesis`": {"preset": "thesis"},
+        "CSG": {"model": "csg"},
+    }
+    cases = {
+        f"{n:,} environments": {"num_envs": n, "batch_size": n // 2, "unroll_length": 16} for n in (8, 64, 512, 4096)
+    }
+    cases |= {f"a view of {side}": {"view_size": side} for side in (3, 7, 11)}
+    cases["56 × 56 pixels"] = {"wrapper": "minigrid.wrappers:RGBImgPartialObsWrapper", "unroll_length": 8}
+    yield "Frames/s", *runs
+    for name, case in cases.items():
+        rates = (
+            "–"
+            if run == "CSG" and "wrapper" in case
+            else number(python_rate(0.5 * options.scale, env=SMALL, **more, **case))
+            for run, more in runs.items()
         )
-        runs = [
-            [train(flags, int(2e6 * options.scale) + 8000, each) for each in launchers] for _ in range(options.repeats)
-        ]
-        here, there = (statistics.median(run.rate for run in same) for same in zip(*runs, strict=True))
-        frames = " and ".join(f"{run.frames:,.0f}" for run in runs[0])
-        yield name, str(goal), frames, f"{here:,.0f}", f"{there:,.0f}", f"{there / here:.0%}"
+        yield name, *rates
 
 
-def stream_rows(options):
+@part
+def polybeast(options):
+    """The launchers take turns, so that a drift in the machine's speed falls on all."""
+    launchers = [TRAIN, "torchbeast_ext.monobeast", "torchbeast_ext.polybeast"]
+    yield "Run", "To a return of", "Frames, in each", "`train`", "`monobeast`", "`polybeast`", "Its share"
+    for name, flags, goal in [
+        (
+            "OneRIDE, `--preset thesis`, MultiRoom-N2-S4",
+            "--preset thesis --env MiniGrid-MultiRoom-N2-S4-v0 --lr_horizon 3e7",
+            0.75,
+        ),
+        ("Scout, KeyCorridorS4R3", f"{SCOUT} --preset none", 0.85),
+        ("CSG, DoorKey-Rand-10x10", f"{CSG} --preset none", 0.88),
+    ]:
+        flags = f"{flags} --seed 1 --stop_at_return {goal}"
+        runs = [[train(flags, frames(2e6, options), each) for each in launchers] for _ in range(options.repeats)]
+        rates = [median(run.rate for run in same) for same in zip(*runs, strict=True)]
+        counts = ", ".join(dict.fromkeys(number(run.frames) for run in runs[0]))
+        yield name, str(goal), counts, *map(number, rates), f"{rates[2] / rates[0]:.0%}"
+
+
+@part
+def stream(options):
     """Random actions on one stream to one server."""
-    env = {"env": "MiniGrid-KeyCorridorS3R3-v0"}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        servers.running(at := addresses.numbered(f"unix:{folder}/env", 1, None), env, ()),
-    ):
-        theirs, ours = sources.UpstreamSource(at, 20, env), sources.connect([f"unix:{folder}/env"], None, {}, 10, 20)
-        rates = []
-        for source, count in [(theirs, 1), (ours, 32), (ours, 256), (ours, 4096)]:
-            with closing(source.batch(count, Request())) as envs:
-                envs.reset(0)
-                actions, steps, started = np.random.default_rng(0).integers(7, size=(64, count)), 0, time.perf_counter()
-                while (elapsed := time.perf_counter() - started) < 2 * options.scale:
-                    envs.step(actions[(steps := steps + 1) % 64])
-            rates.append(steps * count / elapsed)
-            yield (
-                "upstream's" if source is theirs else "batched",
-                f"{count:,}",
-                f"{rates[-1]:,.0f}",
-                f"{rates[-1] / rates[0]:.0f}×",
+    yield "Protocol", "Environments", "Steps/s", "Ratio"
+    env, rates = {"env": "MiniGrid-KeyCorridorS3R3-v0"}, []
+    with tempfile.TemporaryDirectory() as folder:
+        basename = f"unix:{folder}/env"
+        with servers.running(at := addresses.numbered(basename, 1, None), env, ()):
+            theirs, ours = sources.UpstreamSource(at, 20, env), sources.connect([basename], None, {}, 10, 20)
+            for source, count in [(theirs, 1), (ours, 32), (ours, 256), (ours, 4096)]:
+                with closing(source.batch(count, Request())) as envs:
+                    envs.reset(0)
+                    envs.step((actions := np.random.default_rng(0).integers(7, size=(64, count)))[0])
+                    steps, started = 0, time.perf_counter()
+                    while (elapsed := time.perf_counter() - started) < 2 * options.scale:
+                        envs.step(actions[(steps := steps + 1) % len(actions)])
+                rates.append(steps * count / elapsed)
+                name = "upstream's" if source is theirs else "batched"
+                yield name, number(count), number(rates[-1]), f"{rates[-1] / rates[0]:.0f}×"
+
+
+@part
+def solving(options):
+    yield "Task", "Return", "Ours", *PEERS, "Ratio to the best"
+    for task, goal in {"DoorKey-8x8": 0.9, "KeyCorridorS3R3": 0.85, "MultiRoom-N7-S4": 0.75}.items():
+        env = f"MiniGrid-{task}-v0"
+        ours = median(train(f"--env {env} --seed {seed} --stop_at_return {goal}", 10**7).seconds for seed in (1, 2, 3))
+        runs = [timing.peer(python_of(p, options), p, env, "recommended", options.cap, goal) for p in PEERS.values()]
+        cells = [
+            f"{run.seconds:.0f} s" if run.seconds else f"{run.recent_return:.2f} at {options.cap:.0f} s" for run in runs
+        ]
+        best = min(run.seconds or options.cap for run in runs)
+        yield task, str(goal), f"{ours:.1f} s", *cells, f"{'over ' * (best == options.cap)}{best / ours:.0f}×"
+
+
+@part
+def gymnasium(options):
+    yield "Frames/s", "Ours", "Ours, `--num_actors 2`", *list(PEERS)[:2]
+    for env in ("CartPole-v1", "MiniGrid-MultiRoom-N2-S4-v0"):
+        same = {"env": env, "model": "impala", "learner": "ppo", "policy": "tanh", "engine": "gymnasium"}
+        ours = [python_rate(4 * options.scale, **same, num_actors=workers) for workers in (0, 2)]
+        peers = [timing.peer(python_of(p, options), p, env, "matched", 20).rate for p in list(PEERS.values())[:2]]
+        yield env, *map(number, ours), *(f"{rate:,.0f} ({max(ours) / rate:.1f}×)" for rate in peers)
+
+
+@part
+def commands(options):
+    yield "Command", "Seconds"
+    with tempfile.TemporaryDirectory() as folder:
+        place = {"savedir": folder, "seed": 1}
+        small = torchbeast_ext.train(env=SMALL, stop_at_return=0.9, **place)
+        large = torchbeast_ext.train(env="MiniGrid-ObstructedMaze-Full-v1", total_steps=frames(3e5, options), **place)
+        thesis = torchbeast_ext.train(env=SMALL, preset="thesis", total_steps=1, **place)
+        csg = torchbeast_ext.train(
+            env="MiniGrid-DoorKey-Rand-8x8-v0", model="csg", total_steps=frames(1e5, options), **place
+        )
+        for name, words in {
+            "`--help`": ["--help"],
+            "`train --help`": ["train", "--help"],
+            "`list`": ["list"],
+            "`eval` of 1,000 episodes: Scout, trained, KeyCorridorS3R1": ["eval", small.path, "--episodes", 1000],
+            "the same: `--preset thesis`, untrained, so up to 270 steps each": [
+                "eval",
+                thesis.path,
+                "--episodes",
+                1000,
+            ],
+            "the same: Scout, half trained, ObstructedMaze-Full-v1, up to 3,600 steps each": [
+                "eval",
+                large.path,
+                "--episodes",
+                1000,
+            ],
+            "`watch`, 3 episodes": ["watch", small.path, "--out", f"{folder}/x.gif"],
+            "`explain`, 100 episodes": ["explain", csg.path, "--episodes", 100],
+            "`coverage`, 50 episodes": ["coverage", small.path],
+            "`table` of four runs": ["table", folder],
+            "`plot` of the same": ["plot", folder, "--out", f"{folder}/x.png"],
+        }.items():
+            yield name, f"{median(command_seconds(*words) for _ in range(options.repeats)):.2f}"
+        first_ever = train(SCOUT, 4096, environment=os.environ | {"NUMBA_CACHE_DIR": f"{folder}/cache"})
+        yield "the first update ever, compiling included", f"{first_ever.start_up:.1f}"
+
+
+@part
+def growth(options):
+    def sweep(runs):
+        with tempfile.TemporaryDirectory() as folder:
+            return command_seconds(
+                "sweep", *SCOUT.split(), "--total_steps", 2e4, "--savedir", folder, "--seed", *range(runs)
             )
+
+    def wide(count):
+        return train(f"{SCOUT} --num_envs {count} --batch_size {count // 2}", 32 * 30 * count).seconds
+
+    yield "Scout, from the command line", "Seconds", "Ten times as many", "Ratio"
+    for name, seconds, size in [
+        ("100,000 frames", lambda count: train(SCOUT, count).seconds, 100_000),
+        ("64 environments, for 30 rollouts", wide, 64),
+        ("a sweep of 4 runs of 20,000 frames", sweep, 4),
+    ]:
+        few, many = seconds(size), seconds(10 * size)
+        yield name, f"{few:.1f}", f"{many:.1f}", f"{many / few:.1f}×"
+
+
+@part
+def memory(options):
+    count = frames(3e6, options)
+    yield f"Resident MB over {count:,} frames", "At a fifth", "At half", "At the end", "Peak"
+    for name, flags in {
+        "OneRIDE, `--preset thesis`": THESIS,
+        "Scout": SCOUT,
+        "`count`": f"--model count --env {LARGE}",
+    }.items():
+        used = train(flags, count).memory
+        yield name, *map(number, (used[len(used) // 5], used[len(used) // 2], used[-1], max(used)))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "parts", nargs="*", help="Any of engine, training, methods, polybeast and memory. The default is all."
-    )
+    parser.add_argument("parts", nargs="*", help=f"Any of {', '.join(PARTS)}. The default is all.")
     parser.add_argument("--upstream_run", help="A run folder that the OneRIDE author's code has just written here.")
-    parser.add_argument("--peers", help="The Python that has EnvPool.")
-    parser.add_argument("--repeats", type=int, default=3, help="Training runs to take the median of.")
+    parser.add_argument("--upstream_ride_run", help="The same of RIDE's own code.")
+    parser.add_argument("--peers", default="", help="The folder of the peers' environments.")
+    parser.add_argument("--cap", type=float, default=60, help="The seconds that a peer has to solve a task.")
+    parser.add_argument("--repeats", type=int, default=3, help="Runs to take the median of.")
     parser.add_argument("--scale", type=float, default=1.0, help="Multiplies the length of each measurement.")
-    options = parser.parse_args()
-    parts = options.parts or ["engine", "training", "methods", "polybeast", "memory"]
+    parser.add_argument("--publish", action="store_true", help="Also put the tables into docs/performance.md.")
+    options, page = parser.parse_args(), ROOT / "docs" / "performance.md"
+    if mistaken := set(options.parts) - PARTS.keys():
+        parser.error(f"unknown part {mistaken.pop()}")
     print(f"{len(usable_cores())} cores, load {os.getloadavg()[0]:.1f} at the start, torch {torch.__version__}.")
-
-    if "engine" in parts:
-        table("Steps/s on one core", ["Task", "`make_vec`", "`minigrid`", "EnvPool"], engine_rows(options))
-
-    if "training" in parts:
-        peaks = {"`torch.mm`": matmul_peak(torch.mm), "oneDNN": matmul_peak(product)}
-        rates, rows = [], []
-        for name, (flags, frames) in TRAINING.items():
-            runs = [train(flags, max(int(frames * options.scale), 20_000)) for _ in range(options.repeats)]
-            speeds, starts, *_ = zip(*runs, strict=True)
-            rates.append(statistics.median(speeds))
-            spread = f"{min(speeds):,.0f} to {max(speeds):,.0f}"
-            rows.append([name, f"{rates[-1]:,.0f}", spread, f"{statistics.median(starts):.1f} s"])
-        table("Training", ["Run", "Frames/s", "Range", "First update"], rows)
-        limits = {
-            f"float32 limit at {name}'s {peak / 1e9:.0f} GFLOP/s": peak / THESIS_FLOP_PER_FRAME
-            for name, peak in peaks.items()
-        }
-        if options.upstream_run:
-            limits["the author's code"] = frame_rate(options.upstream_run)
-        ratios = ([name, f"{limit:,.0f}", f"{rates[0] / limit:.2f}×"] for name, limit in limits.items())
-        table("OneRIDE at the thesis's size", ["Beside", "Frames/s", "Our ratio"], ratios)
-
-    if "methods" in parts:
-        table("Each method's defaults", ["Frames/s", "KeyCorridorS3R1", "MultiRoom-N10-S10"], method_rows(options))
-
-    if "polybeast" in parts:
-        header = [
-            "Run",
-            "Return",
-            "Frames to reach it, in each",
-            "Frames/s in one process",
-            "Through `polybeast`",
-            "Share",
-        ]
-        table("PolyBeast", header, polybeast_rows(options))
-        table("One stream", ["Protocol", "Environments", "Steps/s", "Ratio"], stream_rows(options))
-
-    if "memory" in parts:
-        frames, rows = max(int(5e6 * options.scale), 20_000), []
-        for name, flags in {"OneRIDE": THESIS, "Scout": "--env MiniGrid-KeyCorridorS4R3-v0"}.items():
-            memory = train(flags, frames).memory
-            samples = memory[len(memory) // 5], memory[len(memory) // 2], memory[-1], max(memory)
-            rows.append([name, *(f"{megabytes:.0f}" for megabytes in samples)])
-        table(f"Resident MB over {frames:,} frames", ["Method", "At a fifth", "At half", "At the end", "Peak"], rows)
+    for name in options.parts or PARTS:
+        table = markdown(list(PARTS[name](options)))
+        print(f"\n### {name}\n\n{table}", flush=True)
+        if options.publish:
+            place = rf"(?s)(<!-- timed {name} -->\n).*?(<!-- end -->)"
+            text = re.sub(place, lambda found, table=table: f"{found[1]}\n{table}\n{found[2]}", page.read_text("utf-8"))
+            page.write_text(text, "utf-8")
 
 
 if __name__ == "__main__":

@@ -97,6 +97,17 @@ EXPERIMENTS = {
         for task, limits in METHOD_GOALS.items()
         for model in METHODS
     ],
+    "methods-why": [
+        Case(minigrid(task), *METHOD_GOALS[task], variant, settings, seeds)
+        for task, variant, settings, seeds in [
+            ("MultiRoom-N7-S4", "`--preset rapid-paper`", {"preset": "rapid-paper"}, 1),
+            ("MultiRoom-N7-S4", "`rapid`, no limit on cloning", {"model": "rapid", "max_clone_steps": 10**6}, 3),
+            ("MultiRoom-N7-S4", "`rapid`, no entropy term", {"model": "rapid", "entropy_cost": 0}, 3),
+            ("KeyCorridorS3R3", "`agac`, c = 0", {"model": "agac", "adversary_coef": 0}, 3),
+            ("KeyCorridorS3R3", "`ride`, counting positions", {"model": "ride", "count_key": "position"}, 3),
+            ("ObstructedMaze-1Dl", "`ride`, counting positions", {"model": "ride", "count_key": "position"}, 3),
+        ]
+    ],
     "thesis": [
         Case(minigrid(task), goal, 2_000_000, model, {"model": model, "preset": "thesis"}, seeds=3)
         for task, goal in {"KeyCorridorS3R1": 0.9, "MultiRoom-N2-S4": 0.78}.items()

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.errors import UsageError
+from torchbeast_ext.models.lstm import EpisodicLSTM
 from torchbeast_ext.registry import NETWORKS
 from torchbeast_ext.settings import Settings
 
@@ -34,7 +35,11 @@ def make_network(network: str | Callable[..., nn.Module], task: Task, settings: 
         signature.bind(**arguments)
     except TypeError as error:
         raise UsageError(f"cannot build {network}: {error}. It can be given {', '.join(offered)}") from None
-    return placed(build(**arguments), settings.device)
+    built = build(**arguments)
+    for part in built.modules():
+        if isinstance(part, EpisodicLSTM):
+            part.allows_half = settings.bfloat16
+    return placed(built, settings.device)
 
 
 def placed(network: nn.Module, device: str) -> nn.Module:

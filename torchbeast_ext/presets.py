@@ -43,6 +43,7 @@ _RIDE = _TORCHBEAST | {
     "batch_size": 32,
     "unroll_length": 100,
     "hidden_size": 1024,
+    "bfloat16": True,
     "use_lstm": True,
     "lstm_layers": 2,
     "loss_reduction": "sum_time",

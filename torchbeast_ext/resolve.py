@@ -18,7 +18,7 @@ ALIASES = {"total_frames": "total_steps", "max_grad_norm": "grad_norm_clipping"}
 ADJUSTABLE = {
     *("total_steps", "stop_at_return", "lr_horizon", "savedir", "xpid", "resume", "save_interval"),
     *("eval_interval", "eval_episodes", "num_actors", "torch_threads", "device", "plugin"),
-    *("tensorboard", "wandb"),
+    *("tensorboard", "wandb", "bfloat16"),
 }
 NO_PRESET = "none"  # for a launcher, which would otherwise pick one
 VTRACE_DEFAULTS = {"epochs": 1, "entropy_cost": 0.001}
