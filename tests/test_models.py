@@ -14,7 +14,7 @@ from torchbeast_ext.hashing import hash_rows
 from torchbeast_ext.models.convolutions import GridConvolutions
 from torchbeast_ext.models.distinct import distinct
 from torchbeast_ext.models.dynamics import Embedding, ForwardModel, InverseModel
-from torchbeast_ext.models.layers import Linear, fixed_weights
+from torchbeast_ext.models.layers import HAS_BFLOAT16, Linear, fixed_weights
 from torchbeast_ext.models.lstm import EpisodicLSTM
 from torchbeast_ext.models.policies import GridPolicy
 from torchbeast_ext.models.sparse import SparseLinear
@@ -141,3 +141,15 @@ def test_the_networks_have_the_published_sizes():
 def test_the_embedding_divides_the_view_by_255():
     embedding, frames = Embedding((7, 7, 3), "view", 128), torch.full((1, 7, 7, 3), 255, dtype=torch.uint8)
     torch.testing.assert_close(embedding(frames), embedding.feat_extract(torch.ones(1, 7, 7, 3)))
+
+
+def test_an_lstm_in_bfloat16_stays_close():
+    torch.manual_seed(0)
+    lstm, x, done, results = EpisodicLSTM(256, 256), torch.randn(640, 256), torch.rand(20, 32) < 0.1, []
+    for half in (False, True):
+        lstm.allows_half = half
+        y = lstm.unroll(x, None, done, lstm.initial_state(32))[0]
+        results.append([y, *torch.autograd.grad(y.square().sum(), list(lstm.parameters()))])
+    errors = [((exact - half).norm() / exact.norm()).item() for exact, half in zip(*results, strict=True)]
+    assert (min(errors) > 0) == HAS_BFLOAT16
+    assert max(errors) < 0.01

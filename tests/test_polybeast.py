@@ -159,9 +159,19 @@ def test_a_malformed_message_ends_its_stream_and_nothing_else(compiled):
             assert bystander(peer.action(0))[4] == count
 
 
+@pytest.mark.parametrize(
+    ("data", "words"), [(b"\0\xff\xff\xff\xff", b"the limit is"), (b"\0\1\0\0\0\xff", b"not a valid")]
+)
+def test_the_direct_socket_checks_its_messages_too(compiled, data, words):
+    with socket.socket(socket.AF_UNIX) as link:
+        link.connect(compiled.removeprefix("unix:") + ".0.direct")
+        link.sendall(data)
+        with link.makefile("rb") as incoming:
+            assert words in incoming.read()
+
+
 def test_a_socket_is_private_and_is_not_taken_over(compiled):
     path = Path(compiled.removeprefix("unix:") + ".0")
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600
     err = run(
         "--pipes_basename",
         compiled,
@@ -173,7 +183,10 @@ def test_a_socket_is_private_and_is_not_taken_over(compiled):
         expect=2,
     )[1]
     assert "is in use" in err
-    assert list(path.parent.iterdir()) == [path]
+    assert {p.name: stat.S_IMODE(p.stat().st_mode) for p in path.parent.iterdir()} == {
+        "env.0": 0o600,
+        "env.0.direct": 0o600,
+    }
     assert sources.connect([compiled], None, {}, 1, 1).settings["env"] == ENV
 
 
@@ -246,8 +259,10 @@ def servers_of(process):
 @pytest.mark.parametrize(
     ("number", "message"), [(signal.SIGKILL, "has gone"), (signal.SIGSTOP, "not answered for 2 s")]
 )
-def test_a_lost_server_ends_the_run_with_a_checkpoint(sockets, tmp_path, number, message):
-    process = start(*both(sockets, tmp_path, "--server_timeout", 2), module="torchbeast_ext.polybeast")
+@pytest.mark.parametrize("tcp", [False, True])
+def test_a_lost_server_ends_the_run_with_a_checkpoint(sockets, tmp_path, number, message, tcp):
+    more = ["--pipes_basename", f"127.0.0.1:{free_port()}"] * tcp
+    process = start(*both(sockets, tmp_path, "--server_timeout", 2, *more), module="torchbeast_ext.polybeast")
     wait_for(logging(tmp_path / "x"), process)
     (server,) = servers_of(process)
     server.send_signal(number)
@@ -258,6 +273,8 @@ def test_a_lost_server_ends_the_run_with_a_checkpoint(sockets, tmp_path, number,
     assert not list(sockets.iterdir())
     frames = saved(tmp_path / "x")["frames"]
     assert frames == int(log_rows(tmp_path / "x")[-1]["step"])
+    if tcp:
+        return
     resumed = ["--savedir", tmp_path, "--xpid", "x", "--resume", "--total_steps", frames + 256]
     run(*resumed, module="torchbeast_ext.polybeast")
     assert [int(row["step"]) for row in log_rows(tmp_path / "x")] == list(range(128, frames + 257, 128))
@@ -269,7 +286,7 @@ def test_nothing_is_left_after_a_signal(sockets, tmp_path, number, group):
     process = start(*flags, module="torchbeast_ext.polybeast", start_new_session=True)
     wait_for(logging(tmp_path / "x"), process)
     children = psutil.Process(process.pid).children(recursive=True)
-    assert len(servers_of(process)) == len(list(sockets.iterdir())) == 2
+    assert len(servers_of(process)) == len(list(sockets.glob("env.?"))) == 2
     (os.killpg if group else os.kill)(process.pid, number)
     err = process.communicate(timeout=60)[1]
     assert_gone(children)

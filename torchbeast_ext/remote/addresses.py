@@ -5,7 +5,7 @@ import os
 import socket
 import ssl
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from torchbeast_ext.errors import UsageError
 from torchbeast_ext.remote.protocol import MAX_STEP_BYTES
 
 MAX_SERVERS = 1024
-LONGEST_PATH = 100  # of a Unix socket, in bytes
+LONGEST_PATH = 90  # of a Unix socket, in bytes
 CHANNEL_OPTIONS = {
     "grpc.max_receive_message_length": MAX_STEP_BYTES,
     "grpc.enable_http_proxy": 0,
@@ -59,6 +59,11 @@ class Address:
     def path(self) -> Path | None:
         return Path(self.target.removeprefix("unix:")) if self.target.startswith("unix:") else None
 
+    @property
+    def direct(self) -> "Address":
+        """Where the same server takes batches without gRPC. Only a Unix socket without TLS has such a twin."""
+        return Address(f"{self}.direct" if self.path and not self.tls else "")
+
     def connect(self) -> grpc.Channel:
         if self.tls is None:
             return grpc.insecure_channel(self.target, list(CHANNEL_OPTIONS.items()))
@@ -73,19 +78,23 @@ class Address:
             if self.path and not self.tls and self.path.stat().st_uid != os.getuid():
                 raise UsageError(f"{self} belongs to another user. Choose another --pipes_basename")
 
+    def add_to(self, server: grpc.Server) -> None:
+        if self.tls is None:
+            server.add_insecure_port(self.target)
+        else:
+            cert, key, ca = self.tls.read()
+            server.add_secure_port(self.target, grpc.ssl_server_credentials([(key, cert)], ca, True))
+
     @contextmanager
-    def listening(self, server: grpc.Server) -> Iterator[None]:
-        """Bind the server. A Unix socket is for this user alone, and is removed afterwards."""
+    def bound(self, bind: Callable[[], None]) -> Iterator[None]:
+        """Call `bind`. A Unix socket is for this user alone, and is removed afterwards."""
         if self.path:
             self._refuse_if_taken(self.path)
+            self.remove_if_dead()
         mask = os.umask(0o177)
         try:
-            if self.tls is None:
-                server.add_insecure_port(self.target)
-            else:
-                cert, key, ca = self.tls.read()
-                server.add_secure_port(self.target, grpc.ssl_server_credentials([(key, cert)], ca, True))
-        except RuntimeError:
+            bind()
+        except (RuntimeError, OSError):
             raise UsageError(f"cannot listen on {self}: it is in use, or out of this process's reach") from None
         finally:
             os.umask(mask)

@@ -13,8 +13,9 @@ from torchbeast_ext.envs.keys import with_keys
 from torchbeast_ext.envs.workers import SharedOutBatch
 from torchbeast_ext.remote import codec, protocol
 from torchbeast_ext.remote.addresses import Address
+from torchbeast_ext.remote.direct import DirectStreams
 from torchbeast_ext.remote.protocol import messages
-from torchbeast_ext.remote.streams import Streams
+from torchbeast_ext.remote.streams import GrpcStreams, Streams
 
 
 class RemoteBatch(SharedOutBatch):
@@ -24,15 +25,18 @@ class RemoteBatch(SharedOutBatch):
         super().__init__(num_envs, len(addresses))
         self._layouts = [codec.Layout(task, request.extras, len(share)) for share in self.shares]
         self._openings = [codec.encode_request(request, len(share)) for share in self.shares]
-        self._streams = Streams(addresses[: len(self.shares)], protocol.BATCH, patience)
+        for address in addresses:
+            address.direct.check_owner()
+        is_local = all(address.direct.path and address.direct.path.is_socket() for address in addresses)
+        self._streams = (DirectStreams if is_local else GrpcStreams)(addresses[: len(self.shares)], patience)
 
     def call(self, method: str, arguments: list[Any]) -> list[Any]:
         if method == "reset":
             pairs = zip(self._openings, arguments, strict=True)
-            self._streams.send([messages.Command(open=opening, seed=seed) for opening, seed in pairs])
-            return self._streams.receive([layout.decode_reset for layout in self._layouts])
-        self._streams.send([messages.Command(actions=some.astype("<i8", copy=False).tobytes()) for some in arguments])
-        return self._streams.receive([layout.decode_step for layout in self._layouts])
+            commands = [messages.Command(open=opening, seed=seed) for opening, seed in pairs]
+            return self._streams.exchange(commands, [layout.decode_reset for layout in self._layouts])
+        commands = [messages.Command(actions=some.astype("<i8", copy=False).tobytes()) for some in arguments]
+        return self._streams.exchange(commands, [layout.decode_step for layout in self._layouts])
 
     def close(self) -> None:
         self._streams.close()
@@ -76,14 +80,12 @@ class UpstreamBatch(EnvBatch):
 
     def reset(self, seed: int) -> Observations:
         self.close()
-        self._streams = Streams(self._addresses, protocol.SINGLE, self._patience)
-        return self._receive(self._streams)[0]
+        self._streams = GrpcStreams(self._addresses, self._patience, protocol.SINGLE)
+        return self._exchange([])[0]
 
     def step(self, actions: np.ndarray) -> Step:
-        assert self._streams is not None
-        self._streams.send([messages.Action(nest_action=codec.encode_array(np.array(a, "<i8"))) for a in actions])
-        before = self._frames
-        observation, reward, done = self._receive(self._streams)
+        before, nests = self._frames, (codec.encode_array(np.array(action, "<i8")) for action in actions)
+        observation, reward, done = self._exchange([messages.Action(nest_action=nest) for nest in nests])
         frames = observation["frame"].copy()
         frames[done] = before[done]
         successor = with_keys({"frame": frames, "real": ~done}, self._extras)
@@ -93,8 +95,11 @@ class UpstreamBatch(EnvBatch):
         if self._streams is not None:
             self._streams.close()
 
-    def _receive(self, streams: Streams) -> tuple[Observations, np.ndarray, np.ndarray]:
-        self._frames, reward, done = map(np.array, zip(*streams.receive([self._read] * self.num_envs), strict=True))
+    def _exchange(self, actions: list[Any]) -> tuple[Observations, np.ndarray, np.ndarray]:
+        assert self._streams is not None
+        self._frames, reward, done = map(
+            np.array, zip(*self._streams.exchange(actions, [self._read] * self.num_envs), strict=True)
+        )
         return with_keys({"frame": self._frames}, self._extras), reward, done
 
 

@@ -67,9 +67,10 @@ def decode_nest(nest: Any) -> Any:
 def checked_actions(actions: Any, count: int, num_actions: int) -> np.ndarray:
     if not isinstance(actions, np.ndarray) or actions.dtype.kind not in "iu" or actions.size != count:
         raise Malformed(f"expected {count} whole numbers as the actions")
-    if not 0 <= actions.min() <= actions.max() < num_actions:
+    actions = actions.astype(np.int64, copy=False).ravel()
+    if actions.view(np.uint64).max() >= num_actions:  # a negative number is huge in that view
         raise Malformed(f"actions must be from 0 to {num_actions - 1}")
-    return actions.astype(np.int64, copy=False).ravel()
+    return actions
 
 
 def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:

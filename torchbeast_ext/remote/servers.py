@@ -5,7 +5,8 @@ import signal
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -13,8 +14,9 @@ from typing import Any
 import grpc
 
 from torchbeast_ext import plugins, processes
+from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import TrainingError, UsageError
-from torchbeast_ext.remote import protocol, service
+from torchbeast_ext.remote import direct, protocol, service
 from torchbeast_ext.remote.addresses import Address
 
 MAX_STREAMS = 256  # on one server
@@ -48,6 +50,7 @@ def running(
         processes.stop(children, SECONDS_TO_STOP)
         for address in addresses:
             address.remove_if_dead()
+            address.direct.remove_if_dead()
 
 
 def _serve(address: Address, options: dict[str, Any], plugin: Sequence[str], count: int, report: Connection) -> None:
@@ -56,10 +59,13 @@ def _serve(address: Address, options: dict[str, Any], plugin: Sequence[str], cou
     try:
         processes.end_with_parent()
         plugins.load(plugin)
-        handlers, threads = [service.handler(options, count)], ThreadPoolExecutor(MAX_STREAMS)
+        factory = EnvFactory(**options)
+        handlers, threads = [service.handler(factory, options, count)], ThreadPoolExecutor(MAX_STREAMS)
         server = grpc.server(threads, handlers, options=OPTIONS, maximum_concurrent_rpcs=MAX_STREAMS)
         signal.signal(signal.SIGTERM, lambda *_: stopping.set())
-        with address.listening(server):
+        with address.bound(partial(address.add_to, server)), ExitStack() as stack:
+            if address.direct.path:
+                stack.enter_context(direct.serving(address.direct, partial(service.batch, factory)))
             server.start()
             with suppress(OSError):
                 report.send(None)

@@ -19,15 +19,14 @@ MAX_ENVS = {"compiled": 2**16, "gymnasium": 2**10}  # on one stream
 Stream = Callable[[Iterator[bytes]], Iterator[bytes]]
 
 
-def handler(options: dict[str, Any], num_servers: int) -> grpc.GenericRpcHandler:
-    """`options` are those of `EnvFactory`, under the names of their settings."""
-    factory = EnvFactory(**options)
+def handler(factory: EnvFactory, options: dict[str, Any], num_servers: int) -> grpc.GenericRpcHandler:
+    """`options` are those that `factory` was made with."""
     fields = options | codec.encode_task(factory.task) | {"engine": factory.engine}
     description = messages.Description(**fields, num_servers=num_servers, ignores_mission=factory.ignores_mission)
     methods = {
         protocol.DESCRIBE: grpc.unary_unary_rpc_method_handler(lambda *_: description.SerializeToString()),
         protocol.SINGLE: _reporting(lambda actions: _single(factory, actions)),
-        protocol.BATCH: _reporting(lambda commands: _batch(factory, commands)),
+        protocol.BATCH: _reporting(lambda commands: batch(factory, commands)),
     }
     return grpc.method_handlers_generic_handler(protocol.SERVICE, methods)
 
@@ -65,7 +64,7 @@ def _single(factory: EnvFactory, actions: Iterator[bytes]) -> Iterator[bytes]:
                 length, total = 0, 0.0
 
 
-def _batch(factory: EnvFactory, commands: Iterator[bytes]) -> Iterator[bytes]:
+def batch(factory: EnvFactory, commands: Iterator[bytes]) -> Iterator[bytes]:
     """The first command opens the batch and seeds it. Each later one has actions, or a new seed."""
     command = codec.parse(messages.Command, next(commands, b""))
     count, request = command.open.num_envs, codec.decode_request(command.open)

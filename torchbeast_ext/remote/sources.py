@@ -15,7 +15,7 @@ from torchbeast_ext.remote import codec, protocol
 from torchbeast_ext.remote.addresses import Address, Tls, numbered
 from torchbeast_ext.remote.batches import NestReader, RemoteBatch, UpstreamBatch, decode_upstream_step
 from torchbeast_ext.remote.protocol import messages
-from torchbeast_ext.remote.streams import Streams, printable
+from torchbeast_ext.remote.streams import GrpcStreams, printable
 from torchbeast_ext.settings import ENV_SETTINGS
 
 log = logging.getLogger("torchbeast_ext")
@@ -94,8 +94,8 @@ class UpstreamSource(EnvSource):
     def __init__(self, addresses: Sequence[Address], patience: float, given: Mapping[str, Any]) -> None:
         self.addresses, self.patience = addresses, patience
         self.settings: dict[str, Any] = {"env": given.get("env", UNKNOWN_ENV)}
-        with closing(Streams(addresses[:1], protocol.SINGLE, patience)) as probe:
-            sample = probe.receive([decode_upstream_step])[0].observation
+        with closing(GrpcStreams(addresses[:1], patience, protocol.SINGLE)) as probe:
+            sample = probe.exchange([], [decode_upstream_step])[0].observation
         known = EnvFactory(**{n: given[n] for n in ENV_SETTINGS if n in given}).task if "env" in given else None
         self._read = read = NestReader(sample, allow_codes=bool(known and known.is_minigrid))
         self.task = known or Task(read.shape, given.get("num_actions", UPSTREAM_ACTIONS), read.kind)
