@@ -53,7 +53,8 @@ class Adapter(gym.Wrapper):
         return self._observe(observation), reward, terminated, truncated, {}
 
     def _observe(self, observation: Any) -> dict[str, np.ndarray]:
-        return {"frame": self._read(observation), **minigrid_extras(self.unwrapped, self._request.extras)}
+        shown = {"frame": self._read(observation)}
+        return shown | minigrid_extras(self.unwrapped, extras) if (extras := self._request.extras) else shown
 
 
 def minigrid_extras(core: Any, extras: Collection[str]) -> dict[str, np.ndarray]:

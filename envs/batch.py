@@ -44,6 +44,14 @@ class Task:
     max_steps: int | None = field(default=None, compare=False, repr=False)
 
 
+def with_rows(seen: Observations, copies: np.ndarray, rows: Observations) -> Observations:
+    """A copy of `seen`, with `rows` in the place of those of `copies`."""
+    changed = {name: array.copy() for name, array in seen.items()}
+    for name, array in rows.items():
+        changed[name][copies] = array
+    return changed
+
+
 class Step(NamedTuple):
     """One step of B environments. Those whose episode ended have been reset already."""
 

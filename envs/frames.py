@@ -41,6 +41,8 @@ def _conversion(space: gym.Space, sample: Any, allow_codes: bool) -> tuple[Frame
     if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3):
         if not space.is_np_flattenable:
             raise UsageError(f"cannot make an array of the observations {space}. Add a --wrapper that does")
+        if isinstance(space, spaces.Box):
+            return "vector", lambda observation: np.array(observation, np.float32).ravel()
         return "vector", lambda observation: np.asarray(spaces.flatten(space, observation), np.float32)
 
     sample, is_bytes = np.asarray(sample), space.dtype == np.uint8

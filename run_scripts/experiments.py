@@ -90,6 +90,7 @@ METHOD_GOALS = {  # task: return, frames
     "KeyCorridorS3R3": (0.85, 2_000_000),
     "ObstructedMaze-1Dl": (0.9, 2_000_000),
 }
+SMALL_STEPS = {"model": "rapid", "learning_rate": 3e-4, "epochs": 4, "minibatches": 4}
 
 EXPERIMENTS = {
     "methods": [
@@ -98,20 +99,43 @@ EXPERIMENTS = {
         for model in METHODS
     ],
     "methods-why": [
-        Case(minigrid(task), *METHOD_GOALS[task], variant, settings, seeds)
-        for task, variant, settings, seeds in [
-            ("MultiRoom-N7-S4", "`--preset rapid-paper`", {"preset": "rapid-paper"}, 1),
-            ("MultiRoom-N7-S4", "`rapid`, no limit on cloning", {"model": "rapid", "max_clone_steps": 10**6}, 3),
-            ("MultiRoom-N7-S4", "`rapid`, no entropy term", {"model": "rapid", "entropy_cost": 0}, 3),
-            ("KeyCorridorS3R3", "`agac`, c = 0", {"model": "agac", "adversary_coef": 0}, 3),
-            ("KeyCorridorS3R3", "`ride`, counting positions", {"model": "ride", "count_key": "position"}, 3),
-            ("ObstructedMaze-1Dl", "`ride`, counting positions", {"model": "ride", "count_key": "position"}, 3),
+        Case(minigrid(task), METHOD_GOALS[task][0], budget, variant, settings, seeds)
+        for task, budget, variant, settings, seeds in [
+            ("MultiRoom-N7-S4", 2_000_000, "`--preset rapid-paper`", {"preset": "rapid-paper"}, 1),
+            (
+                "MultiRoom-N7-S4",
+                2_000_000,
+                "`rapid`, no limit on cloning",
+                {"model": "rapid", "max_clone_steps": 10**6},
+                3,
+            ),
+            ("MultiRoom-N7-S4", 1_000_000, "`rapid`, 8 times the PPO steps at a seventh of the rate", SMALL_STEPS, 2),
+            ("MultiRoom-N7-S4", 2_000_000, "`rapid`, no entropy term", {"model": "rapid", "entropy_cost": 0}, 2),
+            ("KeyCorridorS3R3", 2_000_000, "`agac`, c = 0", {"model": "agac", "adversary_coef": 0}, 3),
+            (
+                "ObstructedMaze-1Dl",
+                1_000_000,
+                "`ride`, counting positions",
+                {"model": "ride", "count_key": "position"},
+                3,
+            ),
         ]
     ],
     "thesis": [
         Case(minigrid(task), goal, 2_000_000, model, {"model": model, "preset": "thesis"}, seeds=3)
         for task, goal in {"KeyCorridorS3R1": 0.9, "MultiRoom-N2-S4": 0.78}.items()
         for model in ("oneride", "ride")
+    ],
+    "precision": [
+        Case(
+            minigrid("KeyCorridorS3R1"),
+            0.9,
+            2_000_000,
+            name,
+            {"model": "ride", "preset": "thesis", "bfloat16": half},
+            6,
+        )
+        for name, half in {"RIDE in float32": False, "RIDE in bfloat16": True}.items()
     ],
     "scout": [
         *(Case(minigrid(task), goal, 10_000_000) for task, goal in SCOUT_GOALS.items()),

@@ -1,4 +1,5 @@
 import pytest
+from support import STARTED
 
 import torchbeast_ext
 
@@ -9,6 +10,14 @@ SMALL = {
     "hidden_size": 16,
     "total_steps": 640,
 }
+
+
+@pytest.fixture(autouse=True)
+def _nothing_outlives_a_failed_test():
+    before = len(STARTED)
+    yield
+    for process in STARTED[before:]:
+        process.kill()
 
 
 @pytest.fixture

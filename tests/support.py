@@ -19,13 +19,15 @@ from torchbeast_ext.runtime.trainer import Trainer
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(TESTS), "SDL_VIDEODRIVER": "dummy"}
+STARTED = []
 TASK = Task((7, 7, 3), 7, "view", True, (9, 9, 3), 100)
 
 
 def start(*words, module="torchbeast_ext", prefix=(), **options):
     command = [*prefix, sys.executable, "-m", module, *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": ENVIRONMENT}
-    return subprocess.Popen(command, **pipes | options)
+    STARTED.append(subprocess.Popen(command, **pipes | options))
+    return STARTED[-1]
 
 
 def run(*words, expect=0, **options):

@@ -175,7 +175,7 @@ def test_an_explorer_covers_more_than_a_random_policy(train, tmp_path):
 
 
 def test_a_checkpoint_in_rides_layout_plays_and_is_never_resumed(train, tmp_path):
-    ours = train(preset="ride-paper")
+    ours = train(preset="ride-paper", bfloat16=False)
     flags = {
         "env": "MiniGrid-MultiRoom-N2-S4-v0",
         "batch_size": 32,

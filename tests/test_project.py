@@ -52,8 +52,11 @@ def test_imports_point_one_way():
 
 
 def test_the_runtime_names_no_method():
-    for path in sources("runtime"):
-        assert not set(re.findall(r"[\w-]+", path.read_text().lower())) & set(METHODS), path
+    """`count` is also a plain word, so it is looked for in quotes."""
+    for path in {*sources("runtime"), *sources("remote"), *sources("sweeps")}:
+        text = path.read_text().lower()
+        assert not set(re.findall(r"[\w-]+", text)) & (set(METHODS) - {"count"}), path
+        assert '"count"' not in text
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

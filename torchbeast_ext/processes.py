@@ -34,11 +34,13 @@ def stop(children: Collection[BaseProcess], seconds: float) -> None:
         child.join()
 
 
-def exit_on_sigterm() -> None:
-    """Leave by an exception, as on Ctrl-C, so that everything is cleaned up. Later signals do not cut that short."""
+def exit_on_signals() -> None:
+    """Leave by an exception on SIGINT or SIGTERM, so that all is cleaned up. Later signals do not cut that short."""
 
     def leave(number: int, _frame: object) -> None:
-        signal.signal(number, signal.SIG_IGN)
+        for each in numbers:
+            signal.signal(each, signal.SIG_IGN)
         raise SystemExit(128 + number)
 
-    signal.signal(signal.SIGTERM, leave)
+    for each in (numbers := (signal.SIGINT, signal.SIGTERM)):
+        signal.signal(each, leave)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from torchbeast_ext.envs.batch import EnvBatch, Observations, Request, Step
+from torchbeast_ext.envs.batch import EnvBatch, Observations, Request, Step, with_rows
 from torchbeast_ext.envs.engine import kernels
 from torchbeast_ext.envs.engine.rng import RNG_FIELDS, seeded
 from torchbeast_ext.envs.keys import position_key, with_keys
@@ -39,9 +39,7 @@ class CompiledBatch(EnvBatch):
             ended = (terminated | truncated).nonzero()[0]
         observation = successor = self.observe(self._all)
         if len(ended):
-            observation = {name: array.copy() for name, array in successor.items()}
-            for name, array in self.restart(ended).items():
-                observation[name][ended] = array
+            observation = with_rows(successor, ended, self.restart(ended))
         return Step(observation, reward, terminated, truncated, successor)
 
     def reseed(self, copies: np.ndarray, seeds: Iterable[int]) -> None:

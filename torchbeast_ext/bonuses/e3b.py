@@ -75,10 +75,9 @@ class E3B(EmbeddingBonus):
     def __init__(self, task: Task, settings: E3BSettings) -> None:
         super().__init__(task, settings)
         self.ridge, self.weight = settings.ridge, settings.inverse_loss_coef
+        _check_size(settings.num_envs, settings.embedding_size)  # before a network of that size is made
         self.embedding = self.network(settings.embedding)
-        width = self.width_of(self.embedding)
-        if settings.num_envs * width**2 > MAX_VALUES:
-            raise UsageError(f"num_envs × the embedding's width² is more than e3b's limit of {MAX_VALUES:,}")
+        _check_size(settings.num_envs, width := self.width_of(self.embedding))
         self.inverse_model = self.network(settings.inverse_model, embedding_size=width)
         self.inverses = np.zeros((settings.num_envs, width, width), np.float32)
 
@@ -90,3 +89,8 @@ class E3B(EmbeddingBonus):
         starts = rollout.inputs["done"][:-1].numpy()
         bonus = elliptical_bonus(steps.per_step(phi.detach()).numpy(), starts, self.inverses, self.ridge)
         return torch.from_numpy(bonus), {"inverse_dynamics_loss": self.weight * steps.per_step(error)}
+
+
+def _check_size(num_envs: int, width: int) -> None:
+    if num_envs * width**2 > MAX_VALUES:
+        raise UsageError(f"num_envs × the embedding's width² is more than e3b's limit of {MAX_VALUES:,}")

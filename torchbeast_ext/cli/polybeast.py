@@ -29,7 +29,7 @@ def serve() -> None:
         flags = parser.read(sys.argv[1:])
         from torchbeast_ext.remote import servers
 
-        processes.exit_on_sigterm()
+        processes.exit_on_signals()
         addresses = numbered(flags.pop("pipes_basename", BASENAME), flags.pop("num_servers", NUM_SERVERS), _tls(flags))
         options = _env_options(SERVER_DEFAULTS | flags)
         with servers.running(addresses, options, flags.get("plugin", ())) as children:
@@ -49,7 +49,7 @@ def learn(with_servers: bool = False) -> None:
             return monobeast.test(given, defaults, mode)
         from torchbeast_ext.remote import sources
 
-        processes.exit_on_sigterm()
+        processes.exit_on_signals()
         tls, basename, profile = (
             _tls(given),
             given.pop("pipes_basename", None),

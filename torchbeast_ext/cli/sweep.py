@@ -26,7 +26,7 @@ def sweep(parser: Parser, argv: Sequence[str]) -> None:
             raise UsageError("the options of --slurm must read OPTION=VALUE, such as partition=short")
         flags["slurm"] = dict(word.split("=", 1) for word in flags["slurm"])
 
-    processes.exit_on_sigterm()
+    processes.exit_on_signals()
     result = torchbeast_ext.sweep(**flags)
     for path in result.finished:
         print(path)

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from torchbeast_ext.envs.batch import Extra, FrameKind, Levels, Observations, Request, Step, Task
+from torchbeast_ext.envs.batch import Extra, FrameKind, Levels, Observations, Request, Step, Task, with_rows
 from torchbeast_ext.envs.frames import are_codes
 from torchbeast_ext.remote.protocol import MAX_STEP_BYTES, messages
 
@@ -146,9 +146,7 @@ class Layout:
         observation = successor = self._arrays(step.observation, self.num_envs)
         terminated, truncated = array_from(step.terminated, "?", shape), array_from(step.truncated, "?", shape)
         if len(ended := (terminated | truncated).nonzero()[0]):
-            successor = {name: array.copy() for name, array in observation.items()}
-            for name, array in self._arrays(step.last_observation, len(ended)).items():
-                successor[name][ended] = array
+            successor = with_rows(observation, ended, self._arrays(step.last_observation, len(ended)))
         return Step(observation, array_from(step.reward, "<f8", shape), terminated, truncated, successor)
 
     def _bytes(self, seen: Observations, rows: Any = slice(None)) -> list[bytes]:

@@ -82,5 +82,6 @@ class DirectStreams(Streams):
 
     def close(self) -> None:
         super().close()
-        for end in (*self._files, *self._links):
-            end.close()
+        for file, link in zip(self._files, self._links, strict=True):
+            file.close()
+            link.close()

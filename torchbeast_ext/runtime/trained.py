@@ -17,8 +17,8 @@ from torchbeast_ext.runtime import build, cores
 from torchbeast_ext.runtime.evaluation import Evaluation, evaluate
 from torchbeast_ext.runtime.player import Player
 from torchbeast_ext.runtime.seeds import first_level_seed
-from torchbeast_ext.runtime.upstream import upstream_agent
 from torchbeast_ext.settings import ENV_SETTINGS
+from torchbeast_ext.upstream_checkpoint import UNREADABLE, upstream_settings
 
 MAX_EPISODES = 1_000_000
 
@@ -41,7 +41,13 @@ class TrainedAgent:
             self.agent, self.frames = build.make_agent(self.task, self.settings), saved["frames"]
             self.agent.load_state_dict(saved["agent"])
         else:
-            self.agent, self.settings, self.task, self.frames = upstream_agent(saved)
+            settings, self.frames = upstream_settings(saved)
+            source, self.settings = build.make_factory(settings)
+            self.agent, self.task = build.make_agent(source.task, self.settings), source.task
+            try:
+                self.agent.actor.policy.load_state_dict(saved["model_state_dict"])
+            except RuntimeError:
+                raise UsageError(UNREADABLE) from None
         self.agent.eval()
         self._generator = torch.Generator().manual_seed(self.settings.seed)
         self._player: Player | None = None
@@ -70,7 +76,8 @@ class TrainedAgent:
         options.update(env=env or self.settings.env, engine=engine, render_mode=render_mode)
         factory, task = EnvFactory(**options), self.task
         if factory.task != task and factory.task.kind == task.kind == "view":
-            factory = EnvFactory(**options | {"view_size": task.observation_shape[0]})  # the size that it knows
+            options["view_size"] = task.observation_shape[0]  # the size that it knows
+            factory = EnvFactory(**options)
         if factory.task != task:
             raise UsageError(f"the agent was trained for {task}, and this environment is {factory.task}")
         if "grid" in self.agent.actor.extras and factory.task.grid_shape != task.grid_shape:
