@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+ENTRY_POINT = "ale_py.env:AtariEnv"
 NOOP, FIRE = 0, 1
 
 

@@ -115,6 +115,7 @@ class EnvSource(ABC):
     task: Task
     engine: str
     ignores_mission = False  # whether the task has a mission text, which frames leave out
+    episodic_life = False  # whether it is Atari, with an episode for each life
     render_mode: str | None = None
     remote = True  # whether other processes step the batches
 

@@ -44,6 +44,7 @@ class EnvFactory(EnvSource):
         spec, self.render_mode = find_spec(env), render_mode
         if render_mode:
             spec, engine = replace(spec, kwargs=spec.kwargs | {"render_mode": render_mode}), "gymnasium"
+        self.episodic_life = episodic_life and spec.entry_point == atari.ENTRY_POINT
         self._make = partial(make_env, spec, [WRAPPERS.load(name) for name in wrapper], view_size, episodic_life)
         try:
             with closing(self._make()) as trial:
@@ -94,7 +95,7 @@ def make_env(spec: EnvSpec, wrappers: Sequence[Wrapper], view_size: int | None, 
         raise UsageError(f"the view size must be odd and at least 3, not {view_size}")
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the papers used older versions
         env = gym.make(spec, disable_env_checker=True, **({"agent_view_size": view_size} if view_size else {}))
-    if spec.entry_point == "ale_py.env:AtariEnv":
+    if spec.entry_point == atari.ENTRY_POINT:
         env = atari.preprocessed(env, episodic_life)
     for wrapper in wrappers:
         env = wrapper(env)

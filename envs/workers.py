@@ -31,8 +31,10 @@ class SharedOutBatch(EnvBatch):
         return _join(self.call("reset", [seed + int(share[0]) for share in self.shares]))
 
     def step(self, actions: np.ndarray) -> Step:
+        if len(self.shares) == 1:
+            return self.call("step", [actions])[0]
         steps = self.call("step", [actions[share] for share in self.shares])
-        return steps[0] if len(steps) == 1 else Step(*(_join(parts) for parts in zip(*steps, strict=True)))
+        return Step(*(_join(parts) for parts in zip(*steps, strict=True)))
 
 
 class WorkerBatch(SharedOutBatch):

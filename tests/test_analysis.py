@@ -105,6 +105,14 @@ def test_a_table_by_hand(tmp_path):
     ]
 
 
+def test_a_run_that_has_logged_nothing_counts_as_short(tmp_path):
+    upstream_run(tmp_path / "a", [1, 1], seed=1)
+    upstream_run(tmp_path / "b", [], seed=2)
+    (tmp_path / "b" / "logs.csv").write_text("")
+    assert torchbeast_ext.table(tmp_path)[0].items() >= {"runs": 2, "short_runs": 1, "mean_return": 1}.items()
+    assert torchbeast_ext.plot(tmp_path, out=tmp_path / "x.svg", x="seconds").exists()
+
+
 def test_upstreams_return_is_over_fifty_updates(tmp_path):
     upstream_run(tmp_path / "x", range(60))
     assert torchbeast_ext.table(tmp_path, solved=0)[0].items() >= {"mean_return": 34.5, "frames_to_solve": 5000}.items()

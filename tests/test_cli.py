@@ -99,6 +99,11 @@ def test_a_preset_only_supplies_defaults():
     assert thesis.items() >= expected.items()
 
 
+def test_only_a_policy_that_sees_the_grid_loses_its_memory():
+    given = {"env": ENV, "preset": "thesis"}
+    assert [resolve(given | {"use_fullobs_policy": word}).use_lstm for word in ("true", "false")] == [False, True]
+
+
 def test_rides_command_line(tmp_path):
     line = "--model ride --env MiniGrid-KeyCorridor-S3-R3-v0 --total_frames 160 --intrinsic_reward_coef 0.1 --unroll 5"
     err = monobeast(f"{line} --num_buffers 80 --num_actors 40 --num_buffers 80 --fix_seed", tmp_path)[1]

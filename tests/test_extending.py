@@ -89,10 +89,12 @@ def test_mistakes_in_a_plugin_are_named(train, tmp_path):
             train(**settings)
 
 
-@pytest.mark.parametrize("flags", [{"plugin": ["x/gift.py"]}, {"model": "x.gift:Method"}, {"env": "x.gift:Env-v0"}])
+@pytest.mark.parametrize("flags", [{"plugin": ["x/gift.py"]}, {"model": "x.gift:Method"}, {"env": "x.box:Env-v0"}])
 def test_a_run_cannot_bring_its_own_code(train, tmp_path, monkeypatch, flags):
     folder = train(xpid="x").path
     (folder / "gift.py").write_text("open('opened', 'w')")
+    (folder / "box").mkdir()
+    shutil.copy(folder / "gift.py", folder / "box" / "__init__.py")
     torch.save(saved(folder) | {"flags": saved(folder)["flags"] | flags}, folder / "model.tar")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

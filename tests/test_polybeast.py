@@ -99,6 +99,8 @@ def test_levels_lag_and_evaluation_cross_the_wire_and_a_run_moves_between_launch
     assert_same_run(learn(compiled, tmp_path, **settings, xpid="x"), train(**settings))
     torchbeast_ext.train(savedir=tmp_path, xpid="x", resume=True, total_steps=768)
     assert learn(compiled, tmp_path, xpid="x", resume=True, total_steps=896).frames == 896
+    train(xpid="y")
+    assert learn(compiled, tmp_path, xpid="y", resume=True, total_steps=768).frames == 768
 
 
 def test_gymnasium_servers_share_the_batch_over_tcp(train, tmp_path):

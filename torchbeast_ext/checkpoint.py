@@ -41,8 +41,7 @@ def load(run: str | os.PathLike[str], upstreams_too: bool = False) -> dict[str, 
         raise UsageError(f"{path} was not written by torchbeast_ext")
     if version not in (None, FORMAT_VERSION):
         raise UsageError(f"{path} has format version {version}. Upgrade torchbeast_ext to read it")
-    values = content["flags"].values()
-    refuse_code_in(path.parent, (name for value in values for name in (value if isinstance(value, list) else [value])))
+    refuse_code_in(path.parent, content["flags"])
     return content
 
 

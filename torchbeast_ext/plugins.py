@@ -1,10 +1,12 @@
 """Imports a user's own files, for what they register."""
 
+import glob
 import importlib
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from torchbeast_ext.errors import UsageError, describe
 
@@ -34,9 +36,12 @@ def load(plugins: Iterable[str]) -> None:
             raise UsageError(f"the plugin {file} has the name of another module. Rename the file")
 
 
-def refuse_code_in(folder: Path, names: Iterable[object]) -> None:
+def refuse_code_in(folder: Path, settings: Mapping[str, Any]) -> None:
     """A saved run may name modules to import, but not ones that came with it, as it may be a stranger's."""
-    for name in (name for name in names if isinstance(name, str)):
-        module = Path(name if name.endswith(".py") else name.partition(":")[0].replace(".", "/") + ".py").resolve()
-        if module.is_relative_to(folder.resolve()) and os.path.exists(module):
-            raise UsageError(f"the run would import {module}, from its own folder. If you trust it, move it elsewhere")
+    values = [name for value in settings.values() for name in (value if isinstance(value, list) else [value])]
+    modules = [value.partition(":")[0] for value in values if isinstance(value, str) and ":" in value]
+    for name in map(str, [*modules, *settings.get("plugin", ())]):
+        parts = [name] if name.endswith(".py") else name.split(".")
+        for path in (Path(*parts[:length]).resolve() for length in range(1, len(parts) + 1)):
+            if folder.resolve() in path.parents and (path.exists() or glob.glob(f"{glob.escape(str(path))}.*")):
+                raise UsageError(f"the run would import {path}, from its own folder. If you trust it, move it out")

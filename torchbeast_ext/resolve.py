@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from torchbeast_ext import plugins
 from torchbeast_ext.errors import UsageError, unknown
@@ -48,7 +48,7 @@ def defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     layers, searched = cls.tuned, getattr(METHODS.load(method_name(given)), "searched", {})
     if preset := PRESETS.get(given.get("preset", "")):
         layers, searched = layers | preset.defaults | preset.by_method.get(method_name(given), {}), {}
-        if given.get("use_fullobs_policy"):  # as in RIDE: nothing is hidden from it, so it needs no memory
+        if _is_on(given.get("use_fullobs_policy")):  # as in RIDE: nothing is hidden from it, so it needs no memory
             layers["use_lstm"] = False
     layers = searched | (VTRACE_DEFAULTS if (layers | dict(given)).get("learner") == "vtrace" else {}) | layers
     return {n: layers.get(n, field.default) for n, field in cls.model_fields.items() if not field.is_required()}
@@ -117,6 +117,13 @@ def validated(cls: type[Settings], values: Mapping[str, Any]) -> Settings:
         elif first["loc"]:
             message = f"{first['loc'][0]} {message}, not {first['input']!r}"
         raise UsageError(message) from None
+
+
+def _is_on(switch: Any) -> bool:
+    try:
+        return switch is not None and TypeAdapter(bool).validate_python(switch)
+    except ValidationError:
+        return False
 
 
 def _number(value: Any) -> float:

@@ -82,7 +82,7 @@ def _in_order(columns: Columns, path: Path) -> Columns:
     frames = columns.get("step", columns.get("frames"))
     if frames is None or not np.isfinite(frames).all() or RETURN not in columns:
         raise UsageError(f"{path} needs a step or frames column with a number in every row, and a {RETURN} column")
-    if "_time" in columns and (np.diff(columns["_time"]) < 0).mean() > 0.1 and len(frames) > 1:
+    if "_time" in columns and (np.diff(columns["_time"]) < 0).sum() > len(frames) / 10:
         raise UsageError(f"the rows of {path} are out of order. Sort them by _time")
     kept = frames < np.append(np.minimum.accumulate(frames[:0:-1])[::-1], np.inf)
     if not kept.all():

@@ -1,5 +1,6 @@
 """Learning curves: a panel for each task, and a line for each group of seeds."""
 
+import logging
 import math
 import os
 from pathlib import Path
@@ -14,6 +15,7 @@ from torchbeast_ext.analysis.figures import figure, figure_path
 from torchbeast_ext.analysis.runs import Group, Paths, find_groups, interval
 from torchbeast_ext.errors import UsageError
 
+log = logging.getLogger("torchbeast_ext")
 POINTS, MAX_PANELS, MAX_LINES = 300, 60, 40
 AXES = {"frames": "Frames", "seconds": "Seconds"}
 DASHES = ("-", "--", ":", "-.")
@@ -52,11 +54,13 @@ def _draw(axes: Axes, group: Group, x: str, y: str, updates: int | None, style: 
     """The mean and its interval, as far as every run goes. From there each goes on alone, to a dot at its end."""
     curves = []
     for run in group.runs:
-        along, values = run.curve(x), run.curve(y, updates)
+        along, values = (run.curve(x), run.curve(y, updates)) if run.frames else np.empty((2, 0))
         if (known := np.isfinite(values) & np.isfinite(along)).any():
             curves.append((along[known], values[known]))
-    if len(curves) < len(group.runs):
-        raise UsageError(f"a run of {group.label} on {group.task} has no value of {y} yet")
+        else:
+            log.info("%s has no value of %s yet, and is left out.", run.path, y)
+    if not curves:
+        return
     first, last = max(along[0] for along, _ in curves), min(along[-1] for along, _ in curves)
     if len(curves) == 1:
         axes.plot(*curves[0], linewidth=1.3, **style)

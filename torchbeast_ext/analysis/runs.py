@@ -26,6 +26,10 @@ class Run:
     settings: dict[str, Any]  # empty for a bare log
     columns: Columns
 
+    @property
+    def frames(self) -> float:
+        return self.columns["frames"][-1]
+
     def curve(self, name: str = "return", updates: int | None = None) -> np.ndarray:
         """A column's mean over the last `updates` rows. "return" is over 100 episodes, or upstream over 50 rows."""
         if name == "return":
@@ -89,15 +93,16 @@ def _log_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
 
 def _read_run(file: Path) -> Run:
-    meta = file.with_name("meta.json")
-    if file.name != "logs.csv" or not meta.exists():
+    beside = file.with_name("meta.json")
+    if file.name != "logs.csv" or not beside.exists():
         return Run(file, {}, read_log(file))
     try:
-        settings = dict(json.loads(meta.read_bytes())["args"])
-    except (ValueError, KeyError, TypeError):
-        raise UsageError(f"{meta} does not hold a run's settings") from None
-    columns, model = read_log(file), str(settings.get("model", "impala"))
-    return Run(file.parent, settings | {"model": model if "recent_return" in columns else f"upstream {model}"}, columns)
+        meta = json.loads(beside.read_bytes())
+        model = "upstream " * ("format_version" not in meta) + meta["args"].get("model", "impala")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UsageError(f"{beside} does not hold a run's settings") from None
+    unstarted = {"frames": np.zeros(1), RETURN: np.full(1, np.nan)}
+    return Run(file.parent, meta["args"] | {"model": model}, read_log(file) if file.stat().st_size else unstarted)
 
 
 def _label(run: Run, others: list[Run]) -> str:

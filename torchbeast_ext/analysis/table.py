@@ -33,7 +33,7 @@ def table(paths: Paths, at: int | None = None, solved: float | None = None, upda
 
 
 def _row(group: Group, at: int | None, solved: float | None, updates: int | None) -> Row:
-    whole = [run for run in group.runs if run.columns["frames"][-1] >= (at or 0)]
+    whole = [run for run in group.runs if run.frames >= (at or 1)]
     rows = [(run, np.searchsorted(run.columns["frames"], at) if at else -1) for run in whole]
     returns = np.array([run.curve("return", updates)[row] for run, row in rows])
     low, high = interval(returns) if len(returns) > 1 and np.isfinite(returns).all() else (math.nan, math.nan)

@@ -20,6 +20,14 @@ BASENAME, NUM_SERVERS = "unix:/tmp/polybeast", 4
 SERVER_DEFAULTS = {"env": "PongNoFrameskip-v4", "episodic_life": True}
 LEARNER_DEFAULTS = {"preset": "polybeast", "savedir": "~/palaas/torchbeast"}
 CONNECT_TIMEOUT, SERVER_TIMEOUT = 60.0, 20.0
+OWN_FLAGS = {
+    "pipes_basename",
+    "num_servers",
+    "num_actions",
+    "connect_timeout",
+    "server_timeout",
+    "write_profiler_trace",
+}
 
 
 def serve() -> None:
@@ -33,12 +41,10 @@ def serve() -> None:
         addresses = numbered(flags.pop("pipes_basename", BASENAME), flags.pop("num_servers", NUM_SERVERS), _tls(flags))
         options = _env_options(SERVER_DEFAULTS | flags)
         with servers.running(addresses, options, flags.get("plugin", ())) as children:
-            log.info(
-                "Serving %s at %s", options["env"], " to ".join(dict.fromkeys(map(str, (addresses[0], addresses[-1]))))
-            )
-            ended = wait([child.sentinel for child in children])
-            index = [child.sentinel for child in children].index(ended[0])  # type: ignore[arg-type]
-            raise TrainingError(f"the server at {addresses[index]} has ended")
+            ends = dict.fromkeys(map(str, (addresses[0], addresses[-1])))
+            log.info("Serving %s at %s", options["env"], " to ".join(ends))
+            watched: dict[Any, Any] = {child.sentinel: at for child, at in zip(children, addresses, strict=True)}
+            raise TrainingError(f"the server at {watched[wait(watched)[0]]} has ended")
 
 
 def learn(with_servers: bool = False) -> None:
@@ -50,25 +56,17 @@ def learn(with_servers: bool = False) -> None:
         from torchbeast_ext.remote import sources
 
         processes.exit_on_signals()
-        tls, basename, profile = (
-            _tls(given),
-            given.pop("pipes_basename", None),
-            given.pop("write_profiler_trace", False),
-        )
-        timeouts = given.pop("connect_timeout", CONNECT_TIMEOUT), given.pop("server_timeout", SERVER_TIMEOUT)
+        tls, own = _tls(given), {name: given.pop(name) for name in given.keys() & OWN_FLAGS}
+        timeouts = own.get("connect_timeout", CONNECT_TIMEOUT), own.get("server_timeout", SERVER_TIMEOUT)
         if not all(0 < seconds <= 86_400 for seconds in timeouts):
             raise UsageError("a timeout must be above 0 seconds, and a day at most")
-        count, actions = (
-            given.pop("num_servers", None),
-            {"num_actions": given.pop("num_actions")} if "num_actions" in given else {},
-        )
+        basename = own.get("pipes_basename", BASENAME + f"-{os.getpid()}" * with_servers)  # no two experiments meet
         if with_servers:
-            basename = basename or f"{BASENAME}-{os.getpid()}"  # so that two experiments never meet
-            stack.enter_context(_own_servers(basename, count, tls, given, defaults))
+            stack.enter_context(_own_servers(basename, own.get("num_servers"), tls, given, defaults))
         elif not given.get("resume"):
             resolve({"env": "", **defaults, **given})  # report a mistake before waiting for the servers
-        source = sources.connect((basename or BASENAME).split(","), tls, given | actions, *timeouts)
-        if profile:
+        source = sources.connect(basename.split(","), tls, given | own, *timeouts)
+        if own.get("write_profiler_trace"):
             _profile(stack)
         monobeast.train(given | source.settings, defaults, source)
 
@@ -93,9 +91,8 @@ def _own_servers(
 
 
 def _env_options(values: dict[str, Any]) -> dict[str, Any]:
-    return validated(Settings, {name: values[name] for name in ENV_SETTINGS if name in values}).model_dump(
-        include=set(ENV_SETTINGS)
-    )
+    checked = validated(Settings, {name: values[name] for name in ENV_SETTINGS if name in values})
+    return checked.model_dump(include=set(ENV_SETTINGS))
 
 
 def _parser(name: str, serves: bool, learns: bool) -> Parser:

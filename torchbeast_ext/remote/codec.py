@@ -1,5 +1,6 @@
 """Arrays to and from messages. Whatever is decoded is checked, and a fault in it raises `Malformed`."""
 
+import functools
 import math
 from collections.abc import Collection, Sequence
 from typing import Any, get_args
@@ -64,13 +65,12 @@ def decode_nest(nest: Any) -> Any:
     return decode(nest, 0)
 
 
-def checked_actions(actions: Any, count: int, num_actions: int) -> np.ndarray:
-    if not isinstance(actions, np.ndarray) or actions.dtype.kind not in "iu" or actions.size != count:
-        raise Malformed(f"expected {count} whole numbers as the actions")
-    actions = actions.astype(np.int64, copy=False).ravel()
-    if actions.view(np.uint64).max() >= num_actions:  # a negative number is huge in that view
+def decode_actions(data: bytes, count: int, num_actions: int) -> np.ndarray:
+    if len(data) != 8 * count:
+        raise Malformed(f"{count} actions have {len(data):,} bytes, not {8 * count:,}")
+    if max(memoryview(data).cast("Q")) >= num_actions:  # read without a sign, a negative number is huge
         raise Malformed(f"actions must be from 0 to {num_actions - 1}")
-    return actions
+    return np.frombuffer(bytearray(data), "<i8")
 
 
 def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
@@ -110,7 +110,7 @@ def decode_request(opening: Any) -> Request:
 
 
 class Layout:
-    """The arrays of a batch's observations, in the order of their names. Both ends know it, so only data is sent."""
+    """The arrays of a batch's observations, end to end. Both ends know their order, so only data is sent."""
 
     def __init__(self, task: Task, extras: Collection[str], num_envs: int) -> None:
         frame = ("<f4" if task.kind in ("planes", "vector") else "u1"), task.observation_shape
@@ -118,46 +118,64 @@ class Layout:
         known = {"frame": frame, "grid": ("u1", task.grid_shape or ()), "panorama": ("u1", (4, side, side, 3))}
         if "panorama" in extras and not side:
             raise Malformed("a panorama needs a task that shows MiniGrid's view")
-        self.arrays = {name: known.get(name, ("<i8", ())) for name in sorted({"frame", *extras})}
+        self.arrays = {name: known.get(name, ("<i8", ())) for name in sorted({"frame", *extras}, key=_keys_first)}
         self.coded = {"grid", "panorama", *["frame"] * (task.kind in ("view", "cells"))} & self.arrays.keys()
-        self.num_envs = num_envs
         size = sum(math.prod(shape) * np.dtype(dtype).itemsize for dtype, shape in self.arrays.values())
         if (2 * size + 16) * num_envs + 1024 > MAX_STEP_BYTES:
             raise Malformed(f"a step of {num_envs:,} environments would be over {MAX_STEP_BYTES:,} bytes")
+        self._record = functools.lru_cache(64)(self._record_of)
+        ends = [("reward", "<f8", (num_envs,)), ("terminated", "u1", (num_envs,)), ("truncated", "u1", (num_envs,))]
+        self.num_envs, self._outcome = num_envs, np.dtype(ends)
 
     def encode(self, answer: Observations | Step) -> bytes:
         """The answer to a reset, or to actions. Last observations are sent only for the episodes that ended."""
         if not isinstance(answer, Step):
             return messages.BatchStep(observation=self._bytes(answer)).SerializeToString()
-        ended = answer.terminated | answer.truncated
-        return messages.BatchStep(
-            observation=self._bytes(answer.observation),
-            reward=answer.reward.astype("<f8", copy=False).tobytes(),
-            terminated=answer.terminated.tobytes(),
-            truncated=answer.truncated.tobytes(),
-            last_observation=() if answer.successor is answer.observation else self._bytes(answer.successor, ended),
-        ).SerializeToString()
+        observation, reward, terminated, truncated, successor = answer
+        outcome = b"".join((reward.data, terminated.data, truncated.data))
+        step = messages.BatchStep(observation=self._bytes(observation), outcome=outcome)
+        if successor is not observation:
+            step.last_observation = self._bytes({name: successor[name][terminated | truncated] for name in self.arrays})
+        return step.SerializeToString()
 
     def decode_reset(self, data: bytes) -> Observations:
         return self._arrays(parse(messages.BatchStep, data).observation, self.num_envs)
 
     def decode_step(self, data: bytes) -> Step:
-        step, shape = parse(messages.BatchStep, data), (self.num_envs,)
+        step = parse(messages.BatchStep, data)
         observation = successor = self._arrays(step.observation, self.num_envs)
-        terminated, truncated = array_from(step.terminated, "?", shape), array_from(step.truncated, "?", shape)
-        if len(ended := (terminated | truncated).nonzero()[0]):
+        outcome = _unpack(raw := step.outcome, self._outcome)
+        flags = raw[-2 * self.num_envs :]
+        if flags.translate(None, b"\0\1"):
+            raise Malformed("an end flag is neither 0 nor 1")
+        terminated, truncated = outcome["terminated"].view(bool), outcome["truncated"].view(bool)
+        if 1 in flags:
+            ended = (terminated | truncated).nonzero()[0]
             successor = with_rows(observation, ended, self._arrays(step.last_observation, len(ended)))
-        return Step(observation, array_from(step.reward, "<f8", shape), terminated, truncated, successor)
+        return Step(observation, outcome["reward"], terminated, truncated, successor)
 
-    def _bytes(self, seen: Observations, rows: Any = slice(None)) -> list[bytes]:
-        return [seen[name][rows].astype(dtype, copy=False).tobytes() for name, (dtype, _) in self.arrays.items()]
+    def _record_of(self, count: int) -> np.dtype:
+        return np.dtype([(name, dtype, (count, *shape)) for name, (dtype, shape) in self.arrays.items()])
 
-    def _arrays(self, parts: Sequence[bytes], count: int) -> Observations:
-        if len(parts) != len(self.arrays):
-            raise Malformed(f"an observation has {len(parts)} arrays, not {len(self.arrays)}")
-        layout = zip(self.arrays.items(), parts, strict=True)
-        seen = {name: array_from(data, dtype, (count, *shape)) for (name, (dtype, shape)), data in layout}
+    def _bytes(self, seen: Observations) -> bytes:
+        return b"".join([seen[name].tobytes() for name in self.arrays])
+
+    def _arrays(self, data: bytes, count: int) -> Observations:
+        record = _unpack(data, self._record(count))
+        seen = {name: record[name] for name in self.arrays}
         for name in self.coded:
             if not are_codes(seen[name]):
                 raise Malformed(f"a {name} holds a code that is not MiniGrid's")
         return seen
+
+
+def _unpack(data: bytes, record: np.dtype) -> np.ndarray:
+    """One record, whose fields are views of one writable copy of `data`."""
+    if len(data) != record.itemsize:
+        raise Malformed(f"{' and '.join(record.names or ())} have {len(data):,} bytes, not {record.itemsize:,}")
+    return np.ndarray((), record, bytearray(data))
+
+
+def _keys_first(name: str) -> tuple[bool, str]:
+    """With the widest values first, every array is aligned."""
+    return not name.endswith("_key"), name

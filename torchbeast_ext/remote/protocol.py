@@ -26,7 +26,7 @@ _MESSAGES = {
     "Open": "uint32 num_envs, *string extras, uint64 first_level, uint32 num_levels, "
     "uint32 max_steps, bool ignore_wins",
     "Command": "Open open, uint64 seed, bytes actions",
-    "BatchStep": "*bytes observation, bytes reward, bytes terminated, bytes truncated, *bytes last_observation",
+    "BatchStep": "bytes observation, bytes outcome, bytes last_observation",
 }
 
 

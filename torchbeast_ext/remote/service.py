@@ -21,7 +21,9 @@ Stream = Callable[[Iterator[bytes]], Iterator[bytes]]
 
 def handler(factory: EnvFactory, options: dict[str, Any], num_servers: int) -> grpc.GenericRpcHandler:
     """`options` are those that `factory` was made with."""
-    fields = options | codec.encode_task(factory.task) | {"engine": factory.engine}
+    fields = (
+        options | codec.encode_task(factory.task) | {"engine": factory.engine, "episodic_life": factory.episodic_life}
+    )
     description = messages.Description(**fields, num_servers=num_servers, ignores_mission=factory.ignores_mission)
     methods = {
         protocol.DESCRIBE: grpc.unary_unary_rpc_method_handler(lambda *_: description.SerializeToString()),
@@ -56,7 +58,9 @@ def _single(factory: EnvFactory, actions: Iterator[bytes]) -> Iterator[bytes]:
         yield message(env.reset(secrets.randbits(63))["frame"], 0.0, True)
         for data in actions:
             action = codec.decode_nest(codec.parse(messages.Action, data).nest_action)
-            step = env.step(codec.checked_actions(action, 1, factory.task.num_actions))
+            if not isinstance(action, np.ndarray) or action.dtype.kind not in "iu":
+                raise Malformed("actions must be whole numbers")
+            step = env.step(codec.decode_actions(action.astype("<i8").tobytes(), 1, factory.task.num_actions))
             reward, done = float(step.reward[0]), bool(step.terminated[0] or step.truncated[0])
             length, total = length + 1, total + reward
             yield message(step.observation["frame"], reward, done)
@@ -79,5 +83,4 @@ def batch(factory: EnvFactory, commands: Iterator[bytes]) -> Iterator[bytes]:
             if command.HasField("seed"):
                 yield layout.encode(envs.reset(command.seed))
             else:
-                actions = codec.array_from(command.actions, "<i8", (count,))
-                yield layout.encode(envs.step(codec.checked_actions(actions, count, factory.task.num_actions)))
+                yield layout.encode(envs.step(codec.decode_actions(command.actions, count, factory.task.num_actions)))

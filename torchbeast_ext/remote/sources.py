@@ -74,6 +74,7 @@ class RemoteSource(EnvSource):
     def __init__(self, addresses: Sequence[Address], patience: float, description: Any) -> None:
         self.addresses, self.patience, self.task = addresses, patience, codec.decode_task(description)
         self.engine, self.ignores_mission = description.engine, description.ignores_mission
+        self.episodic_life = description.episodic_life
         self.settings = {name: getattr(description, name) for name in ENV_SETTINGS}
         self.settings |= {"wrapper": list(description.wrapper), "view_size": description.view_size or None}
 

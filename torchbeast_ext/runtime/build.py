@@ -32,7 +32,8 @@ def make_factory(settings: Settings, source: EnvSource | None = None) -> tuple[E
         > MAX_ROLLOUT_VALUES
     ):
         raise UsageError(f"a rollout would hold over {MAX_ROLLOUT_VALUES:,} values. Lower num_envs or unroll_length")
-    return source, settings.model_copy(update=settings.for_task(source.task) | {"engine": source.engine})
+    found = {"engine": source.engine, "episodic_life": source.episodic_life}
+    return source, settings.model_copy(update=settings.for_task(source.task) | found)
 
 
 def make_agent(task: Task, settings: Settings) -> Agent:
