@@ -76,6 +76,17 @@ def test_a_sweep_takes_what_the_caller_registered(tmp_path, monkeypatch):
     assert [(row["mean_intrinsic_rewards"], row["recent_return"]) for row in rows] == [("0.25", "2.0"), ("0.5", "2.0")]
 
 
+def test_a_users_name_wins_over_a_built_in_one_with_a_warning(train, monkeypatch, caplog):
+    class Mine(Bonus):
+        def forward(self, rollout):
+            return torch.ones_like(rollout.reward), {}
+
+    monkeypatch.setitem(METHODS, "count", METHODS["count"])
+    torchbeast_ext.register_method("count", Mine)
+    assert "replaces the built-in" in caplog.text
+    assert log_rows(train(model="count", intrinsic_reward_coef=2))[0]["mean_intrinsic_rewards"] == "2.0"
+
+
 def test_mistakes_in_a_plugin_are_named(train, tmp_path):
     (tmp_path / "broken_plugin.py").write_text("\n1 / 0")
     (tmp_path / "json.py").write_text("")

@@ -1,5 +1,6 @@
 """Methods, networks, wrappers and environments by name. Built-in ones are imported on first use, so `list` is quick."""
 
+import logging
 import pkgutil
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,10 +21,10 @@ class Registry(dict[str, Entry]):
         self.kind = kind
 
     def add(self, name: str, target: Any) -> None:
-        if name in self and isinstance(self[name].target, str):
-            raise UsageError(f"{name!r} is a built-in {self.kind}. Choose another name")
         if not callable(target):
             raise UsageError(f"the {self.kind} {name!r} must be a class or a function, not {target!r}")
+        if name in self and isinstance(self[name].target, str):  # a name that a user chose may be built in later
+            logging.getLogger("torchbeast_ext").warning("Your %s %r replaces the built-in one.", self.kind, name)
         self[name] = Entry(target, (target.__doc__ or "").strip().partition("\n")[0])
 
     def load(self, name: str) -> Any:

@@ -20,6 +20,7 @@ ADJUSTABLE = {
     *("eval_interval", "eval_episodes", "num_actors", "torch_threads", "device", "plugin"),
     *("tensorboard", "wandb", "bfloat16"),
 }
+INCIDENTAL = ADJUSTABLE - {"lr_horizon", "bfloat16"}  # runs that differ in these alone learn the same
 NO_PRESET = "none"  # for a launcher, which would otherwise pick one
 VTRACE_DEFAULTS = {"epochs": 1, "entropy_cost": 0.001}
 

@@ -13,11 +13,11 @@ from scipy import stats
 
 from torchbeast_ext.analysis.logs import RETURN, Columns, read_log
 from torchbeast_ext.errors import UsageError, unknown
-from torchbeast_ext.resolve import ADJUSTABLE
+from torchbeast_ext.resolve import INCIDENTAL
 
 Paths = Sequence[str | os.PathLike[str]]
 EPISODES, THESIS_UPDATES = 100, 50  # the two windows
-INCIDENTAL = {"seed", "run_id", "engine", "disable_checkpoint", *ADJUSTABLE} - {"lr_horizon"}
+IGNORED = {"seed", "run_id", "engine", "disable_checkpoint", *INCIDENTAL}
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def find_groups(paths: Paths, updates: int | None = None) -> list[Group]:
         raise UsageError(f"updates must be at least 1, not {updates}")
     alike = defaultdict(list)
     for run in map(_read_run, _log_files(paths)):
-        own = {name: value for name, value in run.settings.items() if name not in INCIDENTAL}
+        own = {name: value for name, value in run.settings.items() if name not in IGNORED}
         alike[json.dumps(own, sort_keys=True) if own else str(run.path)].append(run)
     firsts = [runs[0] for runs in alike.values()]
     groups = [Group(str(runs[0].settings.get("env", "")), _label(runs[0], firsts), runs) for runs in alike.values()]
@@ -115,7 +115,7 @@ def _label(run: Run, others: list[Run]) -> str:
         o.settings for o in others if o is not run and all(o.settings.get(n) == own.get(n) for n in ("env", "model"))
     ]
     for name in sorted(
-        {*own, *(name for rival in rivals for name in rival)} - INCIDENTAL, key=lambda n: (n != "preset", n)
+        {*own, *(name for rival in rivals for name in rival)} - IGNORED, key=lambda n: (n != "preset", n)
     ):
         if any(rival.get(name) != own.get(name) for rival in rivals):
             telling.append(f"{name}={own.get(name)}")

@@ -56,26 +56,29 @@ def add_playing_flags(parser: Parser, episodes: int, imposes: bool) -> None:
         parser.add_argument("--subgoal", action="append", dest="subgoals", metavar="TEXT", help=text)
 
 
+def _play(parser: Parser, argv: Sequence[str], call: Callable[..., Any]) -> tuple[Any, bool]:
+    """What `call` returns for the flags, and whether JSON is wanted."""
+    parser.add_argument("--json", action="store_true", default=False, help="Print JSON.")
+    flags = parser.read(argv)
+    as_json = flags.pop("json")
+    with redirect_stdout(sys.stderr):  # an environment may print
+        return call(**flags), as_json
+
+
 def evaluate(parser: Parser, argv: Sequence[str]) -> None:
     """Play a trained agent on fresh seeds."""
     add_playing_flags(parser, episodes=100, imposes=False)
     parser.add_argument("--engine", choices=["auto", "compiled", "gymnasium"])
-    parser.add_argument("--json", action="store_true", default=False, help="Print JSON.")
-    flags = parser.read(argv)
-    run, as_json = flags.pop("run"), flags.pop("json")
-    with redirect_stdout(sys.stderr):  # an environment may print
-        result = torchbeast_ext.load(run, flags.pop("plugin", ())).evaluate(**flags)
+    result, as_json = _play(
+        parser, argv, lambda run, plugin=(), **rest: torchbeast_ext.load(run, plugin).evaluate(**rest)
+    )
     print(json.dumps(asdict(result)) if as_json else in_words(result))
 
 
 def explain(parser: Parser, argv: Sequence[str]) -> None:
     """Print a CSG agent's sub-goals, episode by episode."""
     add_playing_flags(parser, episodes=3, imposes=True)
-    parser.add_argument("--json", action="store_true", default=False, help="Print JSON.")
-    flags = parser.read(argv)
-    as_json = flags.pop("json")
-    with redirect_stdout(sys.stderr):
-        stories = torchbeast_ext.explain(**flags)
+    stories, as_json = _play(parser, argv, torchbeast_ext.explain)
     from torchbeast_ext.analysis import explain
 
     print(json.dumps(stories) if as_json else explain.in_words(stories))
@@ -92,11 +95,7 @@ def coverage(parser: Parser, argv: Sequence[str]) -> None:
     """Measure how much of each level an agent explores."""
     add_playing_flags(parser, episodes=50, imposes=False)
     parser.add_argument("--out", metavar="FILE", help="Draw heat maps into a .png, .svg or .pdf file.")
-    parser.add_argument("--json", action="store_true", default=False, help="Print JSON.")
-    flags = parser.read(argv)
-    as_json = flags.pop("json")
-    with redirect_stdout(sys.stderr):
-        result = torchbeast_ext.coverage(**flags)
+    result, as_json = _play(parser, argv, torchbeast_ext.coverage)
     from torchbeast_ext.analysis import coverage
 
     print(json.dumps(result) if as_json else coverage.in_words(result))

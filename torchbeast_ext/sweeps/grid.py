@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from torchbeast_ext.errors import UsageError, unknown
-from torchbeast_ext.resolve import ADJUSTABLE, normalise, resolve, settings_class
+from torchbeast_ext.resolve import INCIDENTAL, normalise, resolve, settings_class
 
 MAX_RUNS = 10_000
 LISTS = ("wrapper", "plugin")  # one run's value is a list already
@@ -35,7 +35,7 @@ def expand(given: Mapping[str, Any]) -> list[dict[str, Any]]:
         run = {name: value for name, value in run.items() if name in fields}
         checked = resolve(run).model_dump()
         run = {name: checked[name] for name in [*run, "env", "model", "seed"]}
-        named = {name: value for name, value in run.items() if name not in ADJUSTABLE or len(axes[name]) > 1}
+        named = {name: value for name, value in run.items() if name not in INCIDENTAL or len(axes[name]) > 1}
         runs[name_of(named)] = run
     for name in axes.keys() - known:
         raise unknown("setting", name, known)
