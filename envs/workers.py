@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from torchbeast_ext import processes
 from torchbeast_ext.envs.batch import EnvBatch, Observations, Step
 from torchbeast_ext.errors import EnvironmentFailure
-from torchbeast_ext.processes import SPAWN
 
 SECONDS_TO_CLOSE = 2
 
@@ -44,10 +44,7 @@ class WorkerBatch(SharedOutBatch):
         super().__init__(num_envs, num_workers)
         self._workers = []
         for share in self.shares:
-            ours, theirs = SPAWN.Pipe()
-            process = SPAWN.Process(target=_serve, args=(theirs, CloudpickleWrapper(make), len(share)), daemon=True)  # type: ignore[arg-type]
-            process.start()
-            theirs.close()
+            ours, process = processes.start(_serve, CloudpickleWrapper(make), len(share), daemon=True)  # type: ignore[arg-type]
             self._workers.append((process, ours))
 
     def close(self) -> None:

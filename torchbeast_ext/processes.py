@@ -5,10 +5,20 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from typing import Any
 
-SPAWN = multiprocessing.get_context("spawn")
+
+def start(work: Callable[..., None], *arguments: Any, daemon: bool = False) -> tuple[Connection, BaseProcess]:
+    """Spawn `work(connection, *arguments)`. Returns the other end of that connection, and the process."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    child = context.Process(target=work, args=(theirs, *arguments), daemon=daemon)
+    child.start()
+    theirs.close()
+    return ours, child
 
 
 def end_with_parent() -> None:

@@ -33,10 +33,7 @@ def running(
     reports = []
     try:
         for address in addresses:
-            ours, theirs = processes.SPAWN.Pipe(duplex=False)
-            child = processes.SPAWN.Process(target=_serve, args=(address, options, plugin, len(addresses), theirs))
-            child.start()
-            theirs.close()
+            ours, child = processes.start(_serve, address, options, plugin, len(addresses))
             children.append(child)
             reports.append(ours)
         for address, report in zip(addresses, reports, strict=True):
@@ -53,7 +50,7 @@ def running(
             address.direct.remove_if_dead()
 
 
-def _serve(address: Address, options: dict[str, Any], plugin: Sequence[str], count: int, report: Connection) -> None:
+def _serve(report: Connection, address: Address, options: dict[str, Any], plugin: Sequence[str], count: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes it on as SIGTERM
     stopping = threading.Event()
     try:

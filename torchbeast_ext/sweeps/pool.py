@@ -29,10 +29,8 @@ def call_each(
     busy: dict[Connection, tuple[BaseProcess, list[int], int]] = {}
 
     def start(share: list[int]) -> tuple[Connection, BaseProcess]:
-        ours, theirs = processes.SPAWN.Pipe()
-        children.append(child := processes.SPAWN.Process(target=_work, args=(theirs, share)))
-        child.start()
-        theirs.close()
+        ours, child = processes.start(_work, share)
+        children.append(child)
         return ours, child
 
     def assign(connection: Connection, child: BaseProcess, share: list[int]) -> None:
