@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from torchbeast_ext import processes
+from torchbeast_ext import cores, processes
 from torchbeast_ext.envs.batch import EnvBatch, Observations, Step
 from torchbeast_ext.errors import EnvironmentFailure
 
@@ -43,8 +43,9 @@ class WorkerBatch(SharedOutBatch):
     def __init__(self, make: Callable[[int], EnvBatch], num_envs: int, num_workers: int) -> None:
         super().__init__(num_envs, num_workers)
         self._workers = []
-        for share in self.shares:
-            ours, process = processes.start(_serve, CloudpickleWrapper(make), len(share), daemon=True)  # type: ignore[arg-type]
+        maker = CloudpickleWrapper(make)  # type: ignore[arg-type, type-var]
+        for share, own_cores in zip(self.shares, cores.shares(cores.usable_cores(), len(self.shares)), strict=True):
+            ours, process = processes.start(_serve, maker, len(share), own_cores, daemon=True)
             self._workers.append((process, ours))
 
     def close(self) -> None:
@@ -77,8 +78,9 @@ def _join(parts: Sequence[Any]) -> Any:
     return np.concatenate(parts)
 
 
-def _serve(connection: Connection, make: Any, num_envs: int) -> None:
+def _serve(connection: Connection, make: Any, num_envs: int, own_cores: list[int]) -> None:
     """Answer calls until the parent hangs up. A signal to the whole group is the parent's to act on."""
+    cores.keep_to(own_cores)  # or Linux wakes them all on their parent's
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with suppress(EOFError, OSError):

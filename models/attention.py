@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torchbeast_ext.envs import codes
 from torchbeast_ext.models.distinct import on_distinct
 from torchbeast_ext.models.embedded import CellEmbedding, SubgoalEmbedding
-from torchbeast_ext.models.layers import Linear, normalised
+from torchbeast_ext.models.layers import Linear
+from torchbeast_ext.models.normalised import Normalised
 from torchbeast_ext.models.policies import CODES, Inputs, Policy
 
 HEADS, TOKEN_SIZE = 8, 32
@@ -66,7 +67,7 @@ class AttentionPolicy(Policy):
         self.subgoal = SubgoalEmbedding(observation_shape) if with_subgoal else None
         context_size = sum(part.width for part in (self.carried, self.subgoal) if part)
         self.attention = AttentionEncoder(observation_shape, kind, context_size)
-        self.fc = normalised(Linear(self.attention.width + context_size, hidden_size), hidden_size)
+        self.fc = Normalised(Linear(self.attention.width + context_size, hidden_size), hidden_size)
         self.reads = ("frame", "done", *["subgoal"] * with_subgoal)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:

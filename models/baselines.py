@@ -10,6 +10,7 @@ from torchbeast_ext.models.distinct import on_distinct
 from torchbeast_ext.models.dynamics import Embedding
 from torchbeast_ext.models.layers import Linear, dense, orthogonal
 from torchbeast_ext.models.policies import CODES, Inputs, Policy, TwinPolicy
+from torchbeast_ext.models.squashing import Tanh
 
 
 class NovelDTrunk(nn.Sequential):
@@ -39,7 +40,7 @@ class NovelDPolicy(Policy):
 
 def relu_layers(widths: tuple[int, ...]) -> nn.Sequential:
     """NovelD's predictor and target: torch's own initial weights, and no ReLU at the end."""
-    return nn.Sequential(*[part for sizes in pairwise(widths) for part in (nn.Linear(*sizes), nn.ReLU())][:-1])
+    return nn.Sequential(*[part for sizes in pairwise(widths) for part in (Linear(*sizes, gain=None), nn.ReLU())][:-1])
 
 
 def _agac_tower(observation_shape: tuple[int, ...], *widths: int) -> nn.Module:
@@ -69,7 +70,7 @@ class AgacAdversary(Policy):
 class TanhPolicy(TwinPolicy):
     def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
         widths = math.prod(observation_shape), hidden_size, hidden_size
-        super().__init__(lambda: dense(*widths, activation=nn.Tanh), hidden_size, num_actions, lstm_layers)
+        super().__init__(lambda: dense(*widths, activation=Tanh), hidden_size, num_actions, lstm_layers)
 
 
 class VisitClassifier(nn.Module):

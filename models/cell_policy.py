@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from torchbeast_ext.envs import codes
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.models.layers import Linear, normalised
+from torchbeast_ext.models.layers import Linear
+from torchbeast_ext.models.normalised import Normalised
 from torchbeast_ext.models.policies import CODES, Inputs, Policy
 from torchbeast_ext.models.sparse import SparseLinear
 
@@ -18,7 +19,7 @@ FEATURES_PER_CELL = codes.NUM_OBJECTS * codes.NUM_STATES + codes.NUM_COLOURS
 
 def sparse_encoder(num_features: int, width: int) -> nn.Sequential:
     """int32 [N, K] active features -> [N, width]."""
-    return normalised(SparseLinear(num_features, width, std=0.03), width)
+    return Normalised(SparseLinear(num_features, width, std=0.03), width)
 
 
 class CellPolicy(Policy):
@@ -111,7 +112,8 @@ class MirrorPolicy(Policy):
     def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The mirror image's half of the features votes with left and right exchanged."""
         votes = self.head(features.view(2 * len(features), -1)).view(len(features), -1) @ self.tally
-        return votes[:, :-1], votes[:, -1]
+        logits, value = votes.split_with_sizes((self.num_actions, 1), dim=1)
+        return logits, value
 
 
 @njit(cache=True, nogil=True)

@@ -4,7 +4,9 @@ import functools
 import math
 from itertools import pairwise
 
+import numpy as np
 import torch
+from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -17,46 +19,43 @@ class GridConvolutions(nn.Sequential):
     The kernels are indexed [y, x], as in RIDE's checkpoints.
     """
 
-    LARGEST_UNROLLED = 49  # cells
-
     def __init__(self, shape: tuple[int, ...], channels: tuple[int, ...]) -> None:
         layers = [nn.Conv2d(*sizes, kernel_size=3, stride=2, padding=1) for sizes in pairwise((shape[2], *channels))]
         super().__init__(*(part for layer in layers for part in (orthogonal(layer), nn.ELU())))
-        self._convolutions, self._channels = layers, channels
+        self._convolutions = layers
         self.width = channels[-1] * math.prod(math.ceil(side / 2 ** len(channels)) for side in shape[:2])
 
     def forward(self, input: Tensor) -> Tensor:
-        if derived_weights.get() is None or not input.is_cpu or math.prod(input.shape[1:3]) > self.LARGEST_UNROLLED:
+        if derived_weights.get() is None or not input.is_cpu:
             return super().forward(input.transpose(1, 3)).flatten(1)
-        x = input.flatten(1)
-        for weight, bias in derived(self, lambda: self._as_matrices(input.shape[1:])):
-            x = F.elu_(product(x, weight, bias))
-        return x
+        x = np.ascontiguousarray(input.numpy())  # in acting's small batches, products on patches are faster
+        for weight, bias in derived(self, self._as_matrices):
+            patches = _patches(x)
+            flat = torch.from_numpy(patches.reshape(-1, weight.shape[1]))
+            x = F.elu_(product(flat, weight, bias)).numpy().reshape(*patches.shape[:3], -1)
+        return torch.from_numpy(x.swapaxes(1, 3).reshape(len(x), -1))
 
-    def _as_matrices(self, shape: torch.Size) -> list[tuple[Tensor, Tensor]]:
-        """Each convolution as one dense layer. On a small grid and batch, that is faster."""
-        layers = []
-        for conv, (places, taps, size) in zip(self._convolutions, _unrolled(shape, self._channels), strict=True):
-            weight = torch.zeros(size).put_(places, conv.weight.take(taps))
-            layers.append((weight, conv.get_parameter("bias").repeat_interleave(size[0] // conv.out_channels)))
-        return layers
+    def _as_matrices(self) -> list[tuple[Tensor, Tensor | None]]:
+        return [(conv.weight.transpose(1, 3).flatten(1), conv.bias) for conv in self._convolutions]
 
 
-@functools.cache
-def _unrolled(shape: tuple[int, ...], channels: tuple[int, ...]) -> list[tuple[Tensor, Tensor, torch.Size]]:
-    """For each layer's matrix: its nonzero places, the kernel entry that goes in each, and its size.
-
-    They are found by convolving each one-hot input with a kernel that holds its own indices.
-    """
-    layers, inputs = [], torch.eye(math.prod(shape)).view(-1, *shape).transpose(1, 3)
-    for width in channels:
-        numbers = torch.arange(1.0, 1 + width * inputs.shape[1] * 9).view(width, -1, 3, 3)
-        outputs = F.conv2d(inputs.double(), numbers.double(), stride=2, padding=1)
-        matrix = outputs.flatten(1).t().long()
-        places = matrix.flatten().nonzero().flatten()
-        layers.append((places, matrix.take(places) - 1, matrix.shape))
-        inputs = torch.eye(len(matrix)).view(-1, *outputs.shape[1:])
-    return layers
+@njit(cache=True)
+def _patches(cells: np.ndarray) -> np.ndarray:
+    """[N, X, Y, C] -> [N, ⌈X/2⌉, ⌈Y/2⌉, 3, 3·C]: the cells around every second one, with zeros beyond the edge."""
+    count, width, height, depth = cells.shape
+    patches = np.zeros((count, (width + 1) // 2, (height + 1) // 2, 3, 3 * depth), np.float32)
+    source, target = cells.ravel(), patches.ravel()
+    for n in range(count):
+        for x in range(0, width, 2):
+            for y in range(0, height, 2):
+                first, end = max(y - 1, 0), min(y + 2, height)
+                patch = (n * patches.shape[1] + x // 2) * patches.shape[2] + y // 2
+                for near in range(max(x - 1, 0), min(x + 2, width)):
+                    start = np.uint64(((n * width + near) * height + first) * depth)
+                    place = np.uint64((patch * 9 + (near - x + 1) * 3 + first - y + 1) * depth)
+                    for offset in range(np.uint64((end - first) * depth)):
+                        target[place + offset] = source[start + offset]
+    return patches
 
 
 class PixelConvolutions(nn.Sequential):

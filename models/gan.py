@@ -6,13 +6,14 @@ from torch.nn import functional as F
 
 from torchbeast_ext.models.embedded import NUM_CODES, CellEmbedding
 from torchbeast_ext.models.layers import Linear
+from torchbeast_ext.models.squashing import Tanh
 
 LATENT_SIZE = 16
 
 
 def tanh_layers(inputs: int, hidden_size: int, outputs: int, layers: int) -> nn.Sequential:
     widths = [inputs, *[hidden_size] * (layers - 1)]
-    hidden = (part for width in widths[:-1] for part in (Linear(width, hidden_size, gain=1.0), nn.Tanh()))
+    hidden = (part for width in widths[:-1] for part in (Linear(width, hidden_size, gain=1.0), Tanh()))
     return nn.Sequential(*hidden, Linear(hidden_size, outputs, gain=1.0))
 
 

@@ -97,11 +97,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor, half: bool = False) -> Tenso
 
 
 class Linear(nn.Linear):
-    """`nn.Linear` on [N, I], with orthogonal weights and zero biases at the start."""
+    """`nn.Linear` on [N, I], with orthogonal weights and zero biases at the start. With no gain, it has torch's."""
 
-    def __init__(self, inputs: int, outputs: int, gain: float = RELU_GAIN) -> None:
+    def __init__(self, inputs: int, outputs: int, gain: float | None = RELU_GAIN) -> None:
         super().__init__(inputs, outputs)
-        orthogonal(self, gain)
+        if gain is not None:
+            orthogonal(self, gain)
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
@@ -116,8 +117,3 @@ def orthogonal(layer: Layer, gain: float = RELU_GAIN) -> Layer:
 def dense(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
     """Dense layers from one width to the next, each followed by the activation."""
     return nn.Sequential(*(part for sizes in pairwise(widths) for part in (Linear(*sizes), activation())))
-
-
-def normalised(first: nn.Module, width: int) -> nn.Sequential:
-    """`first` and a dense layer, each followed by LayerNorm and ReLU."""
-    return nn.Sequential(first, nn.LayerNorm(width), nn.ReLU(), Linear(width, width), nn.LayerNorm(width), nn.ReLU())

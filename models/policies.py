@@ -11,8 +11,9 @@ from torch.nn import functional as F
 from torchbeast_ext.envs.batch import FrameKind
 from torchbeast_ext.models.convolutions import GridConvolutions, PixelConvolutions, ResidualConvolutions
 from torchbeast_ext.models.distinct import on_distinct
-from torchbeast_ext.models.layers import Linear, dense, normalised
+from torchbeast_ext.models.layers import Linear, dense
 from torchbeast_ext.models.lstm import CoreState, EpisodicLSTM
+from torchbeast_ext.models.normalised import Normalised
 
 Inputs = dict[str, Tensor]
 """[T, B, ...] tensors: `frame`, `reward`, `last_action`, `done` (this row starts an episode) and any extras."""
@@ -126,6 +127,6 @@ class VectorPolicy(TwinPolicy):
 
     def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
         def tower() -> nn.Module:
-            return normalised(nn.Linear(math.prod(observation_shape), hidden_size), hidden_size)
+            return Normalised(nn.Linear(math.prod(observation_shape), hidden_size), hidden_size)
 
         super().__init__(tower, hidden_size, num_actions, lstm_layers)

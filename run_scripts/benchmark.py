@@ -17,11 +17,11 @@ from timing import TRAIN, command_seconds, python_rate, train
 
 import torchbeast_ext
 from results import ROOT, markdown
+from torchbeast_ext.cores import usable_cores
 from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.models.layers import product
 from torchbeast_ext.registry import METHODS
 from torchbeast_ext.remote import addresses, servers, sources
-from torchbeast_ext.runtime.cores import usable_cores
 
 FAMILIES = """MultiRoom-N2-S4-v0 MultiRoom-N6-v0 MultiRoom-N12-S10-v0 MultiRoomNoisyTV-N7-S4-v0 KeyCorridorS3R3-v0
 ObstructedMaze-1Dl-v0 ObstructedMaze-Full-v1 DoorKey-8x8-v0 DoorKey-Rand-10x10-v0 LavaCrossingS9N1-v0

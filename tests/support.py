@@ -118,6 +118,6 @@ def trainer_for(**given):
     """Small, and ready to step."""
     source, settings = build.make_factory(resolve({"env": "MiniGrid-MultiRoom-N2-S4-v0", "num_envs": 8, **given}))
     agent = build.make_agent(source.task, settings)
-    trainer = Trainer(agent, build.make_envs(source, agent, settings), settings, None)
+    trainer = Trainer(agent, build.make_envs(source, agent, settings), settings)
     trainer.collector.reset()
     return trainer

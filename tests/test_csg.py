@@ -41,7 +41,7 @@ def views(*pairs):
 def trainer_for(**given):
     factory, settings = build.make_factory(resolve({"env": ENV, "model": "csg", "hidden_size": 16, **given}))
     agent = build.make_agent(factory.task, settings)
-    trainer = Trainer(agent, factory.batch(settings.num_envs, Request(agent.extras)), settings, None)
+    trainer = Trainer(agent, factory.batch(settings.num_envs, Request(agent.extras)), settings)
     trainer.collector.reset()
     return trainer
 

@@ -73,7 +73,7 @@ def test_a_timeout_bootstraps_from_the_last_observation(bootstrap):
     given |= {"bootstrap_timeouts": bootstrap, "reward_clipping": "none"}
     factory, settings = build.make_factory(resolve(given))
     agent = build.make_agent(factory.task, settings)
-    collector = Trainer(agent, factory.batch(1, Request()), settings, None).collector
+    collector = Trainer(agent, factory.batch(1, Request()), settings).collector
     collector.reset()
     rollout = collector.collect()
     agent.assess(rollout)

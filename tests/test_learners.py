@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from torch import nn
 
 import torchbeast_ext
 from torchbeast_ext import TrainingError
+from torchbeast_ext.agents.base import choose
 from torchbeast_ext.learners import VTrace
 from torchbeast_ext.learners.base import policy_terms
 from torchbeast_ext.learners.optimizer import Optimizer
@@ -68,7 +70,7 @@ def test_a_bad_gradient_takes_no_step():
 
 def test_only_the_policys_rate_decays(train):
     agent = torchbeast_ext.load(train(preset="thesis", total_steps=640, lr_horizon=1024)).agent
-    rates = [optimizer.inner.param_groups[0]["lr"] for optimizer in (agent.learner.optimizer, agent.rewards.optimizer)]
+    rates = [optimizer.rate for optimizer in (agent.learner.optimizer, agent.rewards.optimizer)]
     assert rates == pytest.approx([1e-4 * (1 - 512 / 1024), 1e-4])
 
 
@@ -86,3 +88,28 @@ def test_the_learner_replays_what_the_actor_computed(train, policy, use_lstm):
     """If every ratio is one, PPO's gain is the mean of standardised advantages."""
     run = train(model="impala", learner="ppo", policy=policy, use_lstm=use_lstm, epochs=1, learning_rate=0.03)
     assert [float(row["pg_loss"]) for row in log_rows(run)] == pytest.approx([0] * 5, abs=1e-5)
+
+
+@pytest.mark.parametrize("given", [{}, {"optimizer": "rmsprop"}, {"optimizer": "rmsprop", "momentum": 0.9}])
+def test_the_optimiser_is_torchs_and_takes_over_its_state(given):
+    settings, x = resolve({"env": "", "grad_norm_clipping": 1e9, **given}), torch.randn(5, 3)
+    ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
+    kind = partial(torch.optim.RMSprop, momentum=settings.momentum) if given else torch.optim.Adam
+    fast, slow = Optimizer([ours], settings), kind(theirs.parameters(), settings.learning_rate, eps=settings.epsilon)
+    for takes_over in (False, True):
+        ours.load_state_dict(theirs.state_dict())
+        if takes_over:
+            (fast := Optimizer([ours], settings)).set_extra_state({"inner": slow.state_dict()})
+        for _ in range(3):
+            fast.step({"loss": ours(x).square().sum()})
+            slow.zero_grad()
+            theirs(x).square().sum().backward()
+            slow.step()
+        torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_actions_are_drawn_from_the_softmax():
+    odds = torch.tensor([0, 0.2, 0, 0.5, 0.3, 0])
+    chosen = choose(odds.log().expand(2, 50_000, 6), torch.Generator().manual_seed(0))
+    shares = chosen.flatten().bincount(minlength=6) / chosen.numel()
+    torch.testing.assert_close(shares, odds, atol=0, rtol=0.03)

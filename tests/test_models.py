@@ -16,8 +16,10 @@ from torchbeast_ext.models.distinct import distinct
 from torchbeast_ext.models.dynamics import Embedding, ForwardModel, InverseModel
 from torchbeast_ext.models.layers import HAS_BFLOAT16, Linear, fixed_weights
 from torchbeast_ext.models.lstm import EpisodicLSTM
+from torchbeast_ext.models.normalised import Normalised
 from torchbeast_ext.models.policies import GridPolicy
 from torchbeast_ext.models.sparse import SparseLinear
+from torchbeast_ext.models.squashing import Tanh
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 
@@ -39,7 +41,7 @@ def stepped_lstm(lstm, x, done, state):
 
 
 @quick
-@given(st.integers(1, 9), st.sampled_from([1, 3, 32]), st.sampled_from([5, 128]), st.integers(1, 2), st.booleans())
+@given(st.integers(1, 9), st.sampled_from([1, 3, 32]), st.sampled_from([5, 128, 264]), st.integers(1, 2), st.booleans())
 def test_lstm(steps, batch, width, layers, repeated):
     torch.manual_seed(steps)
     lstm = EpisodicLSTM(7, width, layers)
@@ -50,6 +52,10 @@ def test_lstm(steps, batch, width, layers, repeated):
     slow, slow_state = stepped_lstm(lstm, (x[rows] if repeated else x).view(steps, batch, 7), done, state)
     assert_twins(fast, slow, [x, *lstm.parameters()])
     torch.testing.assert_close(fast_state, slow_state, atol=1e-5, rtol=1e-4)
+    with fixed_weights():
+        for t, step in enumerate((x[rows] if repeated else x).split(batch)):
+            acted, state = lstm.unroll(step, None, done[t : t + 1], state)
+    torch.testing.assert_close((acted, state), (slow[-batch:], slow_state), atol=1e-5, rtol=1e-4)
 
 
 def test_lstm_saturates_and_passes_nan_on():
@@ -82,6 +88,25 @@ def test_convolutions_as_matrices_follow_the_weights(shape):
             fast = net(x)
         assert fast.shape == (40, net.width)
         torch.testing.assert_close(fast, nn.Sequential(*net)(x.transpose(1, 3)).flatten(1))
+
+
+@pytest.mark.parametrize(("rows", "width"), [(1, 3), (600, 64), (7, 100)])
+def test_normalised(rows, width):
+    torch.manual_seed(0)
+    net, x = Normalised(Linear(5, width), width), torch.randn(rows, 5, requires_grad=True)
+    for parameter in net.parameters():
+        nn.init.normal_(parameter, std=0.5)
+    slow = nn.Sequential(*net)(x)
+    with fixed_weights():
+        torch.testing.assert_close(net(x), slow)
+        assert net(x * torch.nan).isnan().all()
+    assert_twins(net(x), slow, [x, *net.parameters()])
+
+
+def test_tanh():
+    x = torch.linspace(-20, 20, 4000).view(40, 100).t().requires_grad_()
+    torch.testing.assert_close(Tanh()(x.detach()), x.tanh(), atol=5e-7, rtol=0)
+    assert_twins(Tanh()(x), x.tanh(), [x])
 
 
 def test_sparse_linear():
@@ -143,9 +168,10 @@ def test_the_embedding_divides_the_view_by_255():
     torch.testing.assert_close(embedding(frames), embedding.feat_extract(torch.ones(1, 7, 7, 3)))
 
 
-def test_an_lstm_in_bfloat16_stays_close():
+@pytest.mark.parametrize("width", [256, 264])
+def test_an_lstm_in_bfloat16_stays_close(width):
     torch.manual_seed(0)
-    lstm, x, done, results = EpisodicLSTM(256, 256), torch.randn(640, 256), torch.rand(20, 32) < 0.1, []
+    lstm, x, done, results = EpisodicLSTM(256, width), torch.randn(640, 256), torch.rand(20, 32) < 0.1, []
     for half in (False, True):
         lstm.allows_half = half
         y = lstm.unroll(x, None, done, lstm.initial_state(32))[0]

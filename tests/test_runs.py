@@ -11,9 +11,9 @@ import torch
 from support import assert_same_run, log_rows, meta, run, saved, start, wait_for
 
 import torchbeast_ext
-from torchbeast_ext import UsageError
+from torchbeast_ext import UsageError, cores
 from torchbeast_ext.registry import METHODS
-from torchbeast_ext.runtime import cores, seeds
+from torchbeast_ext.runtime import seeds
 
 
 def test_the_folder_is_torchbeasts(train, tmp_path, monkeypatch):

@@ -38,6 +38,8 @@ SEEN, TRAIL, RECALLED, BALL_COLOUR, COLOUR, LAST_ACTION, HAS_HELD, ROWS = (int(n
 MARKS_SHAPE = (SLOTS, ROWS)
 MAX_MARKS = 96
 
+_part = njit(_nrt=False)  # it makes no arrays, and counting references to them would take half of the time
+
 
 def blank_notes(batch_size: int) -> Tensors:
     return {
@@ -92,7 +94,7 @@ def _take_notes(
     return marks, places, state_keys, around
 
 
-@njit
+@_part
 def _move(me: np.ndarray, action: int) -> None:
     if action in (codes.LEFT, codes.RIGHT):
         me[HEADING] = (me[HEADING] + (1 if action == codes.RIGHT else 3)) % 4
@@ -113,7 +115,7 @@ def _kind(view: np.ndarray, x: int, y: int) -> int:
     return (LOCKED_DOOR if view[x, y, 2] == codes.LOCKED else SHUT_DOOR) if shut else view[x, y, 0]
 
 
-@njit
+@_part
 def _look(view: np.ndarray, me: np.ndarray, known: np.ndarray, things: np.ndarray) -> None:
     """Copy the view onto the map."""
     middle, last = len(view) // 2, len(view) - 1
@@ -147,7 +149,7 @@ def _mark(marks: np.ndarray, count: int, right: int, row: int) -> int:
     return count + 1
 
 
-@njit
+@_part
 def _mark_self(view: np.ndarray, me: np.ndarray, action: int, marks: np.ndarray) -> int:
     """The last action and the colours at hand. The turns share a row, each on its side, so a mirror exchanges them."""
     side = -1 if action == codes.LEFT else 1 if action == codes.RIGHT else 0
@@ -162,7 +164,7 @@ def _mark_self(view: np.ndarray, me: np.ndarray, action: int, marks: np.ndarray)
     return count
 
 
-@njit
+@_part
 def _mark_surroundings(view: np.ndarray, me: np.ndarray, known: np.ndarray, marks: np.ndarray, count: int) -> int:
     """The visible cells near the agent, and which of them it has stood on."""
     middle = len(view) // 2
@@ -176,7 +178,7 @@ def _mark_surroundings(view: np.ndarray, me: np.ndarray, known: np.ndarray, mark
     return count
 
 
-@njit
+@_part
 def _recall(view: np.ndarray, me: np.ndarray, known: np.ndarray, things: np.ndarray, around: np.ndarray) -> None:
     """List the things on the map as the agent would find them. Colour matters as a match of key and locked door."""
     held, held_colour, _ = view[len(view) // 2, -1]
@@ -200,7 +202,7 @@ def _recall(view: np.ndarray, me: np.ndarray, known: np.ndarray, things: np.ndar
             count += 1
 
 
-@njit
+@_part
 def _mark_things(around: np.ndarray, marks: np.ndarray, count: int) -> None:
     """Each thing by its rough bearing."""
     for index in range(len(around)):

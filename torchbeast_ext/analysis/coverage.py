@@ -15,7 +15,7 @@ from torchbeast_ext.analysis.episodes import episodes as play
 from torchbeast_ext.analysis.figures import figure, figure_path
 from torchbeast_ext.envs import codes
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.runtime import cores
+from torchbeast_ext.runtime import threads
 from torchbeast_ext.runtime.trained import TrainedAgent
 
 MEASURES = ("seen", "visited", "interactions", "steps")
@@ -97,7 +97,7 @@ def coverage(
     if not agent.task.is_minigrid:
         raise UsageError("coverage is measured on MiniGrid's cells, and this agent plays another task")
     actors = {"agent": agent.agent.actor, "random": RandomActor(agent.task.num_actions)}
-    with cores.torch_threads(1):
+    with threads.torch_threads(1):
         explored = {
             name: [
                 _explore(episode, n < MAPPED) for n, episode in enumerate(play(agent, episodes, actor=actor, **options))

@@ -7,7 +7,7 @@ from typing import Any
 from torchbeast_ext.agents.csg.actor import CsgActor
 from torchbeast_ext.analysis.episodes import episodes as play
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.runtime import cores
+from torchbeast_ext.runtime import threads
 from torchbeast_ext.runtime.trained import TrainedAgent
 
 
@@ -23,7 +23,7 @@ def explain(
     if not isinstance(agent.agent.actor, CsgActor):
         raise UsageError(f"a {agent.settings.model} agent has no sub-goals to explain. Train one with --model csg")
     stories = []
-    with cores.torch_threads(1):
+    with threads.torch_threads(1):
         for episode in play(agent, episodes, seed, env, greedy, subgoals):
             episode.finish()
             story = {"seed": episode.seed, "return": episode.total_reward, "steps": episode.steps}

@@ -16,12 +16,13 @@ from torchbeast_ext.analysis.episodes import Episode
 from torchbeast_ext.analysis.episodes import episodes as play
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.files import write_atomically
-from torchbeast_ext.runtime import cores
+from torchbeast_ext.runtime import threads
 from torchbeast_ext.runtime.trained import TrainedAgent
 
 log = logging.getLogger("torchbeast_ext")
 
 WIDTH = 400  # pixels, at least
+LARGEST_TILE = 28  # `minigrid` draws each pixel of a new tile in Python
 CAPTION_HEIGHT, GAP = 52, 8
 STEP_MS, PAUSE_MS = 160, 900
 MAX_FRAMES = 2000
@@ -41,7 +42,7 @@ def watch(
     if path.suffix.lower() != ".gif":
         raise UsageError(f"the output must be a .gif file, not {path}")
     frames: list[tuple[Image.Image, int]] = []
-    with cores.torch_threads(1), closing(Gaze(agent.agent.actor.policy)) as gaze:
+    with threads.torch_threads(1), closing(Gaze(agent.agent.actor.policy)) as gaze:
         for number, episode in enumerate(play(agent, episodes, seed, env, greedy, subgoals, "rgb_array"), 1):
             while not episode.over and len(frames) < MAX_FRAMES - 1:
                 pause = episode.choosing
@@ -63,15 +64,13 @@ def watch(
 def _draw(episode: Episode, number: int, gaze: Gaze) -> Image.Image:
     """The scene, with MiniGrid's view shaded lighter, and any attention beside it, over a caption."""
     core = episode.env.unwrapped
-    is_grid = isinstance(core, MiniGridEnv)
-    pixels = (
-        core.get_frame(True, max(WIDTH // core.width, 12)) if isinstance(core, MiniGridEnv) else episode.env.render()
-    )
+    tile = min(max(WIDTH // core.width, 12), LARGEST_TILE) if isinstance(core, MiniGridEnv) else 0
+    pixels = core.get_frame(True, tile) if isinstance(core, MiniGridEnv) else episode.env.render()
     if not isinstance(pixels, np.ndarray):
         raise UsageError("this environment does not draw itself: it needs the render mode rgb_array")
     scene = Image.fromarray(pixels)
-    if not is_grid and scene.width < WIDTH // 2:
-        scene = scene.resize((2 * scene.width, 2 * scene.height), Image.Resampling.NEAREST)
+    if (zoom := round(WIDTH / scene.width) if tile else 1 + (scene.width < WIDTH // 2)) > 1:
+        scene = scene.resize((zoom * scene.width, zoom * scene.height), Image.Resampling.NEAREST)
     if panel := gaze.draw(scene.height):
         both = Image.new("RGB", (scene.width + GAP + panel.width, scene.height), "white")
         both.paste(scene)

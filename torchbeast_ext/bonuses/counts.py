@@ -3,6 +3,7 @@
 from itertools import islice
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -66,7 +67,7 @@ class EpisodicCounts(Stateful):
                     self.visit(table := {}, key, t)
                 results.append(self.visit(table, next_key, t + 1))
             self.tables[copy] = table if len(table) <= MAX_KEYS else dict(list(table.items())[-MAX_KEYS // 2 :])
-        return torch.tensor(results).view(starts.shape[::-1]).t()
+        return torch.from_numpy(np.fromiter(results, np.int64)).view(starts.shape[::-1]).t()
 
     def visit(self, table: dict[int, int], key: int, row: int) -> int:
         table[key] = count = table.get(key, 0) + 1
@@ -103,7 +104,7 @@ class LifelongCounts(Stateful):
             counts.append(count)
         if len(table) > MAX_LIFELONG_KEYS:
             self.table = dict(islice(table.items(), len(table) - MAX_LIFELONG_KEYS // 2, None))
-        return torch.tensor(counts, dtype=torch.int64)
+        return torch.from_numpy(np.fromiter(counts, np.int64))
 
     def look_up(self, keys: Tensor) -> Tensor:
         """The counts of keys [N] that went through `add`. One that has been forgotten has 1."""

@@ -62,7 +62,8 @@ class Cloning(Stateful):
         """On a sample of `steps`, from the `kept` places of the store that start at `first` and may wrap around."""
         starts = torch.randint(kept, (max(steps // self.span, 1),), generator=self.generator)
         places = (first + (starts + torch.arange(self.span)[:, None]) % kept) % len(self.store["key"])
-        return cloning_loss(self.policies[0], {name: tensor[places] for name, tensor in self.store.items()})
+        sample = {name: torch.from_numpy(tensor.numpy()[places.numpy()]) for name, tensor in self.store.items()}
+        return cloning_loss(self.policies[0], sample)
 
 
 def _fitting(rows: dict[str, Tensor]) -> int:

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.rmsprop import rmsprop
 
 from torchbeast_ext import replicas
 from torchbeast_ext.errors import TrainingError
 from torchbeast_ext.settings import Settings
-from torchbeast_ext.stateful import Stateful
+
+MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg",)}
 
 
 def reduce(per_step: Tensor, how: str) -> Tensor:
@@ -19,31 +23,23 @@ def reduce(per_step: Tensor, how: str) -> Tensor:
     return per_step.sum() / per_step.shape[1] if how == "sum_time" else per_step.sum()
 
 
-class Optimizer(Stateful):
-    """Steps some networks together, clipping the gradient of each on its own."""
+class Optimizer(nn.Module):
+    """Steps some networks together, clipping the gradient of each on its own.
 
-    saved = ("inner",)
+    It calls torch's update functions. Their classes would import its compiler, which takes a third of the start-up.
+    """
 
     def __init__(self, networks: Iterable[nn.Module], settings: Settings) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.rate = settings, settings.learning_rate
         self.groups = [[p for p in network.parameters() if p.requires_grad] for network in networks]
-        parameters = [p for group in self.groups for p in group]
-        rate, epsilon = settings.learning_rate, settings.epsilon
-        self.inner = (
-            torch.optim.Adam(parameters, rate, eps=epsilon, fused=True)
-            if settings.optimizer == "adam"
-            else torch.optim.RMSprop(
-                parameters, rate, settings.alpha, epsilon, momentum=settings.momentum, foreach=True
-            )
-        )
+        self.weights = list(dict.fromkeys(p for group in self.groups for p in group))
+        self.state: dict[int, dict[str, Tensor]] = {}  # by place in `weights`, with torch's names
 
     def schedule(self, frames: int) -> None:
         """Set the learning rate for an update that follows `frames` frames."""
         horizon = self.settings.lr_horizon
-        self.inner.param_groups[0]["lr"] = self.settings.learning_rate * (
-            max(1 - frames / horizon, 0) if horizon else 1
-        )
+        self.rate = self.settings.learning_rate * (max(1 - frames / horizon, 0) if horizon else 1)
 
     def step(self, losses: dict[str, Tensor], clip: bool = True) -> dict[str, float]:
         """Descend the sum of `losses`, together with any other learners. Returns this one's values."""
@@ -51,7 +47,8 @@ class Optimizer(Stateful):
         for name, value in values.items():
             if not math.isfinite(value):
                 raise TrainingError(f"{name} is {value}")
-        self.inner.zero_grad()
+        for weight in self.weights:
+            weight.grad = None
         torch.autograd.backward(list(losses.values()))
         for group in self.groups:
             if gradients := [p.grad for p in group if p.grad is not None]:
@@ -61,8 +58,32 @@ class Optimizer(Stateful):
                     raise TrainingError(f"the gradient of {' + '.join(losses)} has norm {norm}")
                 if clip and norm > self.settings.grad_norm_clipping:
                     torch._foreach_mul_(gradients, self.settings.grad_norm_clipping / (norm + 1e-6))
-        self.inner.step()
+        self._descend()
         return values
+
+    @torch.no_grad()
+    def _descend(self) -> None:
+        settings, places = self.settings, [n for n, weight in enumerate(self.weights) if weight.grad is not None]
+        states = [self.state.get(n) or self.state.setdefault(n, self._blank(self.weights[n])) for n in places]
+
+        def each(name: str) -> list[Tensor]:
+            return [state[name] for state in states if name in state]
+
+        weights: list[Tensor] = [self.weights[n] for n in places]
+        grads: list[Any] = [weight.grad for weight in weights]
+        options: dict[str, Any] = {"lr": self.rate, "eps": settings.epsilon, "weight_decay": 0, "maximize": False}
+        if settings.optimizer == "adam":
+            options |= {"beta1": 0.9, "beta2": 0.999, "amsgrad": False, "fused": True}
+            adam(weights, grads, each("exp_avg"), each("exp_avg_sq"), [], each("step"), **options)
+        else:
+            options |= {"alpha": settings.alpha, "momentum": settings.momentum, "centered": False, "foreach": True}
+            options |= {"momentum_buffer_list": each("momentum_buffer"), "state_steps": each("step")}
+            rmsprop(weights, grads, each("square_avg"), [], **options)
+
+    def _blank(self, weight: Tensor) -> dict[str, Tensor]:
+        has_momentum = self.settings.optimizer == "rmsprop" and self.settings.momentum > 0
+        names = *MOMENTS[self.settings.optimizer], *["momentum_buffer"] * has_momentum
+        return {"step": weight.new_zeros((), dtype=torch.float32)} | {name: torch.zeros_like(weight) for name in names}
 
     def _pool(self, gradients: list[Tensor]) -> None:
         """Make them the gradients of all the learners' batches, taken as one."""
@@ -71,3 +92,13 @@ class Optimizer(Stateful):
             joined /= 1 if self.settings.loss_reduction == "sum" else replicas.count()
             for gradient, part in zip(gradients, joined.split([g.numel() for g in gradients]), strict=True):
                 gradient.copy_(part.view_as(gradient))
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"inner": {"state": self.state, "param_groups": [{"lr": self.rate}]}}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.rate = state["inner"]["param_groups"][0]["lr"]
+        self.state = {
+            n: {name: tensor.to(self.weights[n].device, copy=True) for name, tensor in saved.items()}
+            for n, saved in state["inner"]["state"].items()
+        }

@@ -16,8 +16,8 @@ from torchbeast_ext.envs.batch import EnvBatch, EnvSource, Levels, Request, Task
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.registry import METHODS
-from torchbeast_ext.runtime.cores import torch_threads
 from torchbeast_ext.runtime.seeds import first_level_seed
+from torchbeast_ext.runtime.threads import torch_threads
 from torchbeast_ext.settings import ENV_SETTINGS, Settings
 
 log = logging.getLogger("torchbeast_ext")

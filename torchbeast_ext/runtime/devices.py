@@ -10,7 +10,7 @@ from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Agent
 from torchbeast_ext.envs.batch import EnvSource
 from torchbeast_ext.errors import TrainingError, UsageError
-from torchbeast_ext.runtime import build, cores
+from torchbeast_ext.runtime import build, threads
 from torchbeast_ext.runtime.trainer import Trainer
 from torchbeast_ext.settings import Settings
 
@@ -35,7 +35,7 @@ def choose(source: EnvSource, settings: Settings, agent: Agent) -> str:
         raise UsageError("--device cuda needs a GPU for each learner, and a CUDA build of torch")
     if settings.device != "auto":
         return settings.device
-    if not has_gpu() or cores.size_of(agent.actor) < SMALL_AGENT:
+    if not has_gpu() or threads.size_of(agent.actor) < SMALL_AGENT:
         return "cpu"
     on_cpu = _seconds_per_rollout(source, settings, "cpu")
     try:
@@ -54,9 +54,9 @@ def _seconds_per_rollout(source: EnvSource, settings: Settings, device: str) -> 
     agent = build.make_agent(source.task, settings)
     with (
         closing(build.make_envs(source, agent, settings)) as envs,
-        cores.torch_threads(cores.suitable_threads(agent.actor)),
+        threads.torch_threads(threads.suitable_threads(agent.actor)),
     ):
-        trainer = Trainer(agent, envs, settings, None)
+        trainer = Trainer(agent, envs, settings)
         trainer.collector.reset()
         trainer.step()  # the first compiles and allocates
         started = time.perf_counter()

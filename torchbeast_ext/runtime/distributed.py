@@ -9,10 +9,9 @@ from typing import Any
 import torch
 from torch import distributed as dist
 
-from torchbeast_ext import checkpoint, replicas
+from torchbeast_ext import checkpoint, cores, replicas
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.learners.optimizer import Optimizer
-from torchbeast_ext.runtime import cores
 from torchbeast_ext.runtime.trainer import Trainer
 from torchbeast_ext.settings import Settings
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from torchbeast_ext import checkpoint, replicas
+from torchbeast_ext import checkpoint, cores, replicas
 from torchbeast_ext.envs.batch import EnvSource
 from torchbeast_ext.errors import EnvironmentFailure
 from torchbeast_ext.resolve import refuse_changes, resolve, resolve_resumed
-from torchbeast_ext.runtime import build, cores, devices, distributed
+from torchbeast_ext.runtime import build, devices, distributed, threads
 from torchbeast_ext.runtime.evaluation import evaluate
 from torchbeast_ext.runtime.recorder import Recorder
 from torchbeast_ext.runtime.run_folder import saved_settings
@@ -64,8 +64,10 @@ def train(
         # Python environments in this process would hold the interpreter's lock, and starve the learner.
         starves = source.engine == "gymnasium" and not (source.remote or settings.num_actors)
         overlap = settings.policy_lag > 0 and len(cores.usable_cores()) > 1 and not starves and replicas.count() == 1
-        stack.enter_context(cores.torch_threads(settings.torch_threads or cores.suitable_threads(agent.actor, overlap)))
-        pool = stack.enter_context(cores.second_thread()) if overlap else None
+        stack.enter_context(
+            threads.torch_threads(settings.torch_threads or threads.suitable_threads(agent.actor, overlap))
+        )
+        pool = stack.enter_context(threads.second_thread()) if overlap else None
 
         recorder.introduce(source)
         return _Run(Trainer(agent, envs, share, pool), source, recorder).train(signals)

@@ -13,7 +13,7 @@ from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.envs.frames import check_codes
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.resolve import normalise, validate
-from torchbeast_ext.runtime import build, cores
+from torchbeast_ext.runtime import build, threads
 from torchbeast_ext.runtime.evaluation import Evaluation, evaluate
 from torchbeast_ext.runtime.player import Player
 from torchbeast_ext.runtime.seeds import first_level_seed
@@ -67,7 +67,7 @@ class TrainedAgent:
         """
         check_episodes(episodes, seed)
         factory = self.environments(env, engine, "human" if render else None)
-        with build.announcing_compilation(), cores.torch_threads(cores.suitable_threads(self.agent.actor)):
+        with build.announcing_compilation(), threads.torch_threads(threads.suitable_threads(self.agent.actor)):
             return evaluate(self.agent.actor, factory, episodes, first_level_seed(seed, "evaluation"), greedy)
 
     def environments(self, env: str | None = None, engine: str = "auto", render_mode: str | None = None) -> EnvFactory:

@@ -7,6 +7,7 @@ from dataclasses import fields
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchbeast_ext import replicas
@@ -25,13 +26,16 @@ class Trainer:
     That order is fixed, so it makes no difference to the result whether acting runs on a second thread.
     """
 
-    def __init__(self, agent: Agent, envs: EnvBatch, settings: Settings, pool: ThreadPoolExecutor | None) -> None:
+    def __init__(
+        self, agent: Agent, envs: EnvBatch, settings: Settings, pool: ThreadPoolExecutor | None = None
+    ) -> None:
         self.agent, self.settings, self.pool = agent, settings, pool
         self.actor = copy.deepcopy(agent.actor) if settings.policy_lag else agent.actor
         generator = torch.Generator().manual_seed(settings.seed + 2**31 + 2**20 * replicas.rank())
         self.collector = Collector(envs, Player(self.actor, envs.num_envs, generator), settings)
         self.waiting: deque[Rollout] = deque()
         self.frames = 0
+        np.empty(30 << 20, np.uint8)  # once it has freed such a block, glibc keeps smaller ones for the next rollout
         self._failure: EnvironmentFailure | None = None
 
     def step(self) -> tuple[Rollout, dict[str, float]]:

@@ -1,0 +1,103 @@
+"""The small networks' two layers, with LayerNorm and ReLU fused for the CPU."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor, nn
+
+from torchbeast_ext.models.layers import Linear, derived, product, weight_gradient
+
+EPSILON = np.float32(1e-5)  # `nn.LayerNorm`'s
+
+
+class Normalised(nn.Sequential):
+    """`first`, which gives [N, width], and a dense layer, each followed by LayerNorm and ReLU."""
+
+    def __init__(self, first: nn.Module, width: int) -> None:
+        super().__init__(first, nn.LayerNorm(width), nn.ReLU(), Linear(width, width), nn.LayerNorm(width), nn.ReLU())
+
+    def forward(self, input: Any) -> Tensor:
+        first, weights, arrays = derived(self, self._parts)
+        if not arrays:
+            return super().forward(input)
+        x = first(input)
+        if torch.is_grad_enabled():
+            return _Rest.apply(x, arrays, *weights)
+        return torch.from_numpy(_passes(x, weights, arrays)[1][0])
+
+    def _parts(self) -> tuple[nn.Module, list[Tensor], list[np.ndarray]]:
+        """`first`, the weight and bias of each later layer, and on the CPU the same as arrays."""
+        first, norm, _, dense, last, _ = self
+        weights: list[Any] = [norm.weight, norm.bias, dense.weight, dense.bias, last.weight, last.bias]
+        return first, weights, [weight.detach().numpy() for weight in weights if weight.is_cpu]
+
+
+def _passes(x: Tensor, weights: Any, arrays: list[np.ndarray]) -> tuple[Any, Any]:
+    """What `_norm_relu` returns for each of the two layers."""
+    one = _norm_relu(x.numpy(), arrays[0], arrays[1])
+    return one, _norm_relu(product(torch.from_numpy(one[0]), weights[2], weights[3]).numpy(), arrays[4], arrays[5])
+
+
+class _Rest(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, arrays: list[np.ndarray], *weights: Tensor) -> Tensor:
+        ctx.arrays, ctx.passes = arrays, _passes(x, weights, arrays)
+        ctx.save_for_backward(weights[2])
+        return torch.from_numpy(ctx.passes[1][0])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        one, two = ctx.passes
+        to_sums, *to_last, to_bias = map(
+            torch.from_numpy, _gradient(grads[0].contiguous().numpy(), ctx.arrays[4], *two)
+        )
+        to_hidden = product(to_sums, ctx.saved_tensors[0].t()).numpy()
+        to_x, *to_norm, _ = map(torch.from_numpy, _gradient(to_hidden, ctx.arrays[0], *one))
+        return to_x, None, *to_norm, weight_gradient(to_sums, torch.from_numpy(one[0])), to_bias, *to_last
+
+
+_ZERO = np.float32(0)
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
+
+
+@njit(**_OPTIONS)
+def _norm_relu(x: np.ndarray, gain: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The output [N, W], and for the gradient: `x`, and each row's mean and inverse deviation [N, 2]."""
+    out, moments, share = np.empty_like(x), np.empty((len(x), 2), np.float32), np.float32(1 / x.shape[1])
+    for n in range(len(x)):
+        total, squares = _ZERO, _ZERO
+        for j in range(x.shape[1]):
+            total += x[n, j]
+        mean = total * share
+        for j in range(x.shape[1]):
+            squares += (x[n, j] - mean) * (x[n, j] - mean)
+        scale = np.float32(1) / np.sqrt(squares * share + EPSILON)
+        moments[n, 0], moments[n, 1] = mean, scale
+        for j in range(x.shape[1]):
+            value = (x[n, j] - mean) * scale * gain[j] + bias[j]
+            out[n, j] = _ZERO if value < _ZERO else value  # nan passes
+    return out, x, moments
+
+
+@njit(**_OPTIONS)
+def _gradient(
+    grad: np.ndarray, gain: np.ndarray, out: np.ndarray, x: np.ndarray, moments: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """To `_norm_relu`'s three arguments, and to a bias that was added to `x`."""
+    to_x, share = np.empty_like(x), np.float32(1 / x.shape[1])
+    to_gain, to_bias, to_shift = np.zeros_like(gain), np.zeros_like(gain), np.zeros_like(gain)
+    for n in range(len(x)):
+        mean, scale, total, along = moments[n, 0], moments[n, 1], _ZERO, _ZERO
+        for j in range(x.shape[1]):
+            passed, standard = grad[n, j] * np.float32(out[n, j] > _ZERO), (x[n, j] - mean) * scale
+            to_gain[j] += passed * standard
+            to_bias[j] += passed
+            to_x[n, j] = scaled = passed * gain[j]
+            total += scaled
+            along += scaled * standard
+        for j in range(x.shape[1]):
+            to_x[n, j] = scale * (to_x[n, j] - share * (total + along * (x[n, j] - mean) * scale))
+            to_shift[j] += to_x[n, j]
+    return to_x, to_gain, to_bias, to_shift
