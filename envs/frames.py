@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from numba import njit
 
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import FrameKind
 from torchbeast_ext.errors import UsageError
@@ -70,7 +70,7 @@ def are_codes(cells: np.ndarray) -> bool:
     return _all_below(cells.ravel(), *VOCABULARY)
 
 
-@njit(cache=True)
+@kernel()
 def _all_below(flat: np.ndarray, objects: int, colours: int, states: int) -> bool:
     beyond = False
     for cell in range(len(flat) // 3):

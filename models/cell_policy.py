@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
 
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.models.layers import Linear
@@ -46,7 +46,7 @@ def cell_features(frames: Tensor, extra: np.ndarray) -> np.ndarray:
     return _cell_features(frames.numpy(force=True).reshape(len(extra), -1, 3), extra)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _cell_features(cells: np.ndarray, action: np.ndarray) -> np.ndarray:
     active = np.full((len(cells), 2 * cells.shape[1] + 1), -1, np.int32)
     for n in range(len(cells)):
@@ -116,7 +116,7 @@ class MirrorPolicy(Policy):
         return logits, value
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _with_mirror_images(marks: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
     """[N, K] -> [2N, K], each row followed by its mirror image."""
     both = np.empty((2 * len(marks), marks.shape[1]), np.int32)

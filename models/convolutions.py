@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.models.layers import derived, derived_weights, orthogonal, product
 
 
@@ -39,7 +39,7 @@ class GridConvolutions(nn.Sequential):
         return [(conv.weight.transpose(1, 3).flatten(1), conv.bias) for conv in self._convolutions]
 
 
-@njit(cache=True)
+@kernel()
 def _patches(cells: np.ndarray) -> np.ndarray:
     """[N, X, Y, C] -> [N, ⌈X/2⌉, ⌈Y/2⌉, 3, 3·C]: the cells around every second one, with zeros beyond the edge."""
     count, width, height, depth = cells.shape

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.hashing import hash_rows
 
 SMALLEST_BATCH = 256  # below this the search costs more than it saves
@@ -32,7 +32,7 @@ def distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(padded), torch.from_numpy(inverse)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _group(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     kept, inverse, count = np.empty(len(hashes), np.int64), np.empty(len(hashes), np.int64), 0
     slots = np.full(2 * len(hashes) + 1, -1)  # an open-addressed table of places in `kept`

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
 
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.models.layers import Linear, derived, product, weight_gradient
 
 EPSILON = np.float32(1e-5)  # `nn.LayerNorm`'s
@@ -59,10 +59,10 @@ class _Rest(torch.autograd.Function):
 
 
 _ZERO = np.float32(0)
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
 
 
-@njit(**_OPTIONS)
+@kernel(**_OPTIONS)
 def _norm_relu(x: np.ndarray, gain: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The output [N, W], and for the gradient: `x`, and each row's mean and inverse deviation [N, 2]."""
     out, moments, share = np.empty_like(x), np.empty((len(x), 2), np.float32), np.float32(1 / x.shape[1])
@@ -81,7 +81,7 @@ def _norm_relu(x: np.ndarray, gain: np.ndarray, bias: np.ndarray) -> tuple[np.nd
     return out, x, moments
 
 
-@njit(**_OPTIONS)
+@kernel(**_OPTIONS)
 def _gradient(
     grad: np.ndarray, gain: np.ndarray, out: np.ndarray, x: np.ndarray, moments: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -1,6 +1,5 @@
 """An LSTM layer's recurrence, by hand. Only its own product runs once a step: the weight gradient runs once in all."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,7 +76,7 @@ class _Recurrence(torch.autograd.Function):
         return torch.from_numpy(to_drive), to_weight, None, None, None
 
 
-@partial(kernel, **OPTIONS)
+@kernel(**OPTIONS)
 def advance(gates: np.ndarray, hs: np.ndarray, cs: np.ndarray) -> None:
     """One step, in place. The gates [B, 4H] get their activations, the cells [B, H] move on, and `hs` is written."""
     width = hs.shape[1]
@@ -95,7 +94,7 @@ def advance(gates: np.ndarray, hs: np.ndarray, cs: np.ndarray) -> None:
             h[j] = o[j] * tanh(c[j])
 
 
-@partial(kernel, **OPTIONS)
+@kernel(**OPTIONS)
 def _cell_gradient(
     from_output: np.ndarray,
     to_h: np.ndarray,

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from torchbeast_ext.compiling import kernel
 
 
 class SparseLinear(nn.Module):
@@ -44,7 +45,7 @@ class _RowSums(torch.autograd.Function):
         return torch.from_numpy(_spread(grads[0].contiguous().numpy(), ctx.active, ctx.num_features)), None
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _sum_rows(weight: np.ndarray, active: np.ndarray) -> np.ndarray:
     out = np.zeros((len(active), weight.shape[1]), np.float32)
     for n in range(len(active)):
@@ -57,7 +58,7 @@ def _sum_rows(weight: np.ndarray, active: np.ndarray) -> np.ndarray:
     return out
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _spread(grad: np.ndarray, active: np.ndarray, num_features: int) -> np.ndarray:
     out = np.zeros((num_features, grad.shape[1]), np.float32)
     for n in range(len(active)):

@@ -7,6 +7,8 @@ import torch
 from numba import njit
 from torch import Tensor, nn
 
+from torchbeast_ext.compiling import kernel
+
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
@@ -27,7 +29,7 @@ def sigmoid(x: np.float32) -> np.float32:
     return np.float32(0.5) + np.float32(0.5) * tanh(np.float32(0.5) * x)
 
 
-@njit(cache=True, **OPTIONS)
+@kernel(**OPTIONS)
 def _each_tanh(values: np.ndarray) -> np.ndarray:
     out = np.empty_like(values)
     for index in range(len(values)):

@@ -6,6 +6,7 @@ from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
 from torchbeast_ext.models.cell_policy import FEATURES_PER_CELL, last_action, sparse_encoder
 from torchbeast_ext.models.convolutions import GridConvolutions
@@ -92,7 +93,7 @@ _ACTION = _GOAL_PLACE + SIDE * SIDE
 _MAX_FEATURES = 3 * SIDE * SIDE
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _centred_features(grids: np.ndarray, carried: np.ndarray, goals: np.ndarray, action: np.ndarray) -> np.ndarray:
     _, width, height, _ = grids.shape
     active = np.empty((len(grids), _MAX_FEATURES), np.int32)

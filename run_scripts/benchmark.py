@@ -13,10 +13,11 @@ from statistics import median
 import numpy as np
 import timing
 import torch
+from records import ROOT
+from tables import markdown
 from timing import TRAIN, command_seconds, python_rate, train
 
 import torchbeast_ext
-from results import ROOT, markdown
 from torchbeast_ext.cores import usable_cores
 from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.models.layers import product
@@ -248,15 +249,14 @@ def growth(options):
 
 @part
 def memory(options):
-    count = frames(3e6, options)
-    yield f"Resident MB over {count:,} frames", "At a fifth", "At half", "At the end", "Peak"
-    for name, flags in {
-        "OneRIDE, `--preset thesis`": THESIS,
-        "Scout": SCOUT,
-        "`count`": f"--model count --env {LARGE}",
-    }.items():
+    yield "Resident MB", "Frames", "At a fifth", "At half", "At the end", "Peak"
+    for name, flags, count in [
+        ("OneRIDE, `--preset thesis`", THESIS, frames(3e6, options)),
+        ("Scout", SCOUT, frames(2e7, options)),
+        ("`count`", f"--model count --env {LARGE}", frames(3e6, options)),
+    ]:
         used = train(flags, count).memory
-        yield name, *map(number, (used[len(used) // 5], used[len(used) // 2], used[-1], max(used)))
+        yield name, *map(number, (count, used[len(used) // 5], used[len(used) // 2], used[-1], max(used)))
 
 
 def main():

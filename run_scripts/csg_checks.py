@@ -128,9 +128,9 @@ class Fidget(Player):
         return {"action": self.last_action, "intended": intended}
 
 
-def noise_checks(agent):
+def noise_checks(agent, levels=128):
     """Scores the steps of the trained agent, with a quarter of its actions replaced by random ones."""
-    settings = agent.settings.model_copy(update={"num_envs": 128, "unroll_length": 140, "seed": SEED})
+    settings = agent.settings.model_copy(update={"num_envs": levels, "unroll_length": 140, "seed": SEED})
     player = Fidget(agent.agent.actor, settings.num_envs, torch.Generator().manual_seed(SEED))
     collector = Collector(agent.environments().batch(settings.num_envs, Request()), player, settings)
     collector.reset()

@@ -1,36 +1,12 @@
 """The experiments behind each published table. Settings were tuned on seeds from 100 up; these use 1 to 5."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
 
+from cases import Case, minigrid
 from csg_checks import noise_checks, readability, subgoal_checks
+from paper_experiments import PAPER_EXPERIMENTS
 
 from torchbeast_ext.registry import METHODS
-
-
-class Case(NamedTuple):
-    """Runs that differ only in their seed. Each stops when its last 100 episodes reach `goal`, or at `budget`.
-
-    A case with `checks` uses its whole budget. That function of the trained agent gives further figures, by name.
-    """
-
-    env: str
-    goal: float
-    budget: int
-    variant: str = ""
-    settings: dict[str, Any] = {}  # noqa: RUF012
-    seeds: int = 5
-    checks: Callable | None = None
-
-    @property
-    def task(self):
-        return self.env.removeprefix("MiniGrid-").removesuffix("-v0")
-
-
-def minigrid(name):
-    return f"MiniGrid-{name}" if name[-3:-1] == "-v" else f"MiniGrid-{name}-v0"
-
 
 SCOUT_GOALS = {
     "MultiRoom-N2-S4": 0.8,
@@ -91,8 +67,10 @@ METHOD_GOALS = {  # task: return, frames
     "ObstructedMaze-1Dl": (0.9, 2_000_000),
 }
 SMALL_STEPS = {"model": "rapid", "learning_rate": 3e-4, "epochs": 4, "minibatches": 4}
+EQUATIONS_ALONE = {"preset": "csg-paper", "navigator_win_reward": 0}
 
 EXPERIMENTS = {
+    **PAPER_EXPERIMENTS,
     "methods": [
         Case(minigrid(task), *limits, model, {"model": model}, seeds=3)
         for task, limits in METHOD_GOALS.items()
@@ -121,11 +99,6 @@ EXPERIMENTS = {
             ),
         ]
     ],
-    "thesis": [
-        Case(minigrid(task), goal, 2_000_000, model, {"model": model, "preset": "thesis"}, seeds=3)
-        for task, goal in {"KeyCorridorS3R1": 0.9, "MultiRoom-N2-S4": 0.78}.items()
-        for model in ("oneride", "ride")
-    ],
     "precision": [
         Case(
             minigrid("KeyCorridorS3R1"),
@@ -147,24 +120,32 @@ EXPERIMENTS = {
         for variant, settings in ABLATIONS.items()
     ],
     "csg": [
-        Case(minigrid("DoorKey-Rand-5x5"), 0.85, 249_000, "", CSG, 3, readability),
-        Case(minigrid("DoorKey-Rand-6x6"), 0.88, 500_000, "", CSG, 3, readability),
-        Case(minigrid("DoorKey-Rand-8x8"), 0.88, 1_000_000, "", CSG, 3, subgoal_checks),
-        Case(minigrid("DoorKey-Rand-10x10"), 0.91, 1_000_000, "", CSG, 3, readability),
-        Case(minigrid("KeyCorridorS3R3"), 0.85, 1_000_000, "", CSG, 3, readability),
+        Case(minigrid("DoorKey-Rand-5x5"), 0.85, 249_000, "", CSG, 3, readability, stops=False),
+        Case(minigrid("DoorKey-Rand-6x6"), 0.88, 500_000, "", CSG, 3, readability, stops=False),
+        Case(minigrid("DoorKey-Rand-8x8"), 0.88, 1_000_000, "", CSG, 3, subgoal_checks, stops=False),
+        Case(minigrid("DoorKey-Rand-10x10"), 0.91, 1_000_000, "", CSG, 3, readability, stops=False),
+        Case(minigrid("KeyCorridorS3R3"), 0.85, 1_000_000, "", CSG, 3, readability, stops=False),
     ],
     "csg-ablation": [
-        Case(minigrid("DoorKey-Rand-8x8"), 0.88, 400_000, name, CSG | settings, 3, partial(subgoal_checks, levels=150))
+        Case(
+            minigrid("DoorKey-Rand-8x8"),
+            0.88,
+            400_000,
+            name,
+            CSG | settings,
+            3,
+            partial(subgoal_checks, levels=150),
+            stops=False,
+        )
         for name, settings in CSG_ABLATIONS.items()
     ],
     "csg-noise": [
-        Case(minigrid("MultiRoomNoisyTV-N7-S4"), 0.7, 1_000_000, name, ON_NOISE | settings, 3, noise_checks)
+        Case(
+            minigrid("MultiRoomNoisyTV-N7-S4"), 0.7, 1_000_000, name, ON_NOISE | settings, 3, noise_checks, stops=False
+        )
         for name, settings in CURIOSITIES.items()
     ],
-    "csg-paper": [
-        Case(minigrid("DoorKey-Rand-5x5"), 0.85, 5_000_000, variant, {"preset": "csg-paper", **settings}, seeds)
-        for variant, settings, seeds in [("the equations alone", {"navigator_win_reward": 0}, 1), ("the preset", {}, 3)]
-    ],
+    "csg-paper": [Case(minigrid("DoorKey-Rand-5x5"), 0.85, 5_000_000, "the equations alone", EQUATIONS_ALONE, 1)],
     "scout-untuned": [Case(minigrid(task), goal, 400_000, seeds=3) for task, goal in UNTUNED.items()],
     "scout-classic": [
         Case(env, goal, 400_000, variant, settings)

@@ -1,183 +1,111 @@
-"""Runs experiments, one run to a core, records them in results/, and rewrites their tables in docs/.
+"""Runs experiments, one run to a core, and shows their tables. Run it again, and it goes on where it stopped.
 
-Run it again after an interruption, and it goes on where it stopped. To measure an experiment afresh, delete its file in
-results/ and its folder in runs/.
+The records, figures and run folders go into --out. With --publish the records are those in results/, whose runs are
+skipped, and the tables and figures in docs/ are rewritten.
 """
 
 import argparse
-import csv
-import json
-import math
-import os
-import re
-import statistics
 import sys
-from contextlib import redirect_stderr
 from functools import partial
 from pathlib import Path
 
+import figures
+import records
+import tables
 from experiments import EXPERIMENTS
+from records import PUBLISHED, ROOT, UPSTREAM
+from trial import summary, trial
 
-import torchbeast_ext
-from torchbeast_ext.registry import METHODS
+from torchbeast_ext import processes
+from torchbeast_ext.analysis.runs import find_groups
+from torchbeast_ext.cli.shell import command
+from torchbeast_ext.cores import usable_cores
+from torchbeast_ext.errors import TrainingError, UsageError
 from torchbeast_ext.sweeps.pool import call_each
 
-ROOT = Path(__file__).parent.parent
-EVAL_EPISODES = 500
+FIGURES = ROOT / "docs" / "figures"
 
 
-def read(name):
-    path = ROOT / "results" / f"{name}.csv"
-    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines())) if path.exists() else []
+def quick(case):
+    """One seed of a tiny network, for a rollout or two."""
+    settings = case.settings | {"hidden_size": 16, "batch_size": 8, "num_envs": 8}
+    return case._replace(budget=1600, seeds=1, settings=settings, checks=case.checks and partial(case.checks, levels=2))
 
 
-def write(name, rows):
-    (ROOT / "results").mkdir(exist_ok=True)
-    with (ROOT / "results" / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(max(rows, key=len)), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(sorted(rows, key=identity))
+def seconds_for(name, case, seed):
+    """As long as the published run took, or else the whole budget at the case's rate."""
+    rows = [row for row in records.rows_of(case, records.read(name)) if row["seed"] == str(seed)]
+    return float(rows[0]["seconds"]) * min(case.budget / int(rows[0]["frames"]), 1) if rows else case.budget / case.rate
 
 
-def identity(row):
-    return row.get("task"), row["variant"], int(row["seed"])
-
-
-def train(name, case, seed):
-    place = {"savedir": ROOT / "runs" / name, "xpid": re.sub(r"\W+", "-", f"{case.task} {case.variant} {seed}")}
-    limits = {"total_steps": case.budget, "stop_at_return": None if case.checks else case.goal}
-    with open(os.devnull, "w") as quiet, redirect_stderr(quiet):
-        return torchbeast_ext.train(env=case.env, seed=seed, resume=True, **place, **limits, **case.settings)
-
-
-def run(job):
-    name, case, seed = job
-    result = train(name, case, seed)
-    with (result.path / "logs.csv").open() as file:
-        full_windows = (row for row in csv.DictReader(file) if int(row["episodes"]) >= 100)
-        solved_at = next((row["step"] for row in full_windows if float(row["recent_return"]) >= case.goal), "")
-    agent = torchbeast_ext.load(result)
-    played = agent.evaluate(EVAL_EPISODES, seed)
-    figures = {"seconds": result.seconds, "train_return": result.recent_return, "eval_return": played.mean_return}
-    figures |= case.checks(agent) if case.checks else {}
-    row = {"task": case.task, "variant": case.variant, "seed": seed, "solved_at": solved_at, "frames": result.frames}
-    return name, row | {key: round(float(value), 3) for key, value in figures.items()}
-
-
-def complete(names, jobs):
-    done = {(name, *identity(row)) for name in names for row in read(name)}
-    every = ((name, case, seed) for name in names for case in EXPERIMENTS[name] for seed in range(1, case.seeds + 1))
+def complete(experiments, folder, runs, jobs, **options):
+    """Returns the number of runs that failed."""
+    done = {(name, *records.identity(row)) for name in experiments for row in records.read(name, folder)}
+    every = [(name, case, seed + 1) for name in experiments for case in experiments[name] for seed in range(case.seeds)]
     pending = [(name, case, seed) for name, case, seed in every if (name, case.task, case.variant, seed) not in done]
-    for count, (index, outcome) in enumerate(call_each([partial(run, job) for job in pending], jobs), 1):
-        if isinstance(outcome, Exception):
-            sys.exit(f"{pending[index]}: {outcome}")
-        name, row = outcome
-        write(name, [*read(name), row])
-        print(f"{count}/{len(pending)}", name, *row.values(), flush=True)
+    seconds = [seconds_for(*job) for job in pending]
+    minutes = max([sum(seconds) / min(jobs, len(usable_cores())), *seconds]) / 60
+    time = f"{minutes / 60:,.0f} hours" if minutes > 120 else f"{minutes:.0f} minutes" if minutes > 1.5 else "a minute"
+    print(f"{len(pending)} of {len(every)} runs to do: about {time}, {jobs} at a time.", file=sys.stderr)
+
+    failures = 0
+    for name in experiments:  # in turn, as two may share a run
+        own = [job[1:] for job in pending if job[0] == name]
+        for index, row in call_each([partial(trial, *job, runs, **options) for job in own], jobs):
+            case, seed = own[index]
+            if isinstance(row, Exception):
+                failures, news = failures + 1, f"failed: {row}"
+            else:
+                records.add(name, [row], folder)
+                news = f"{row['frames']:,} frames in {row['seconds']} s, return {row['train_return']:.3f}"
+            print(f"{name}: {case.task}, {case.variant}, seed {seed}: {news}", file=sys.stderr)
+    return failures
 
 
-def short(frames):
-    return "not reached" if frames == math.inf else f"{frames / 1e6:.2f}M" if frames >= 1e6 else f"{frames / 1e3:.0f}k"
-
-
-def cases_with_rows(name):
-    for case in EXPERIMENTS[name]:
-        if rows := [row for row in read(name) if identity(row)[:2] == (case.task, case.variant)]:
-            yield case, rows
-
-
-def spread(rows, key, digits=2):
-    """The median over seeds, then the lowest and the highest."""
-    values = [float(row[key]) for row in rows if row.get(key)]
-    if not values:
-        return "–"
-    low, middle, high = (f"{summary(values):.{digits}f}" for summary in (min, statistics.median, max))
-    return middle if low == high else f"{middle} ({low} to {high})"
-
-
-def markdown(lines):
-    return "".join(f"| {' | '.join(line)} |\n" for line in [lines[0], ["---"] * len(lines[0]), *lines[1:]])
-
-
-def label(name, case):
-    tasks = {case.task for case in EXPERIMENTS[name]}
-    return ", ".join(filter(None, [case.task * (len(tasks) > 1), case.variant]))
-
-
-def each_seed(rows):
-    """A run that missed its goal shows the return that it ended with, in brackets."""
-    return ", ".join(
-        short(int(r["solved_at"])) if r["solved_at"] else f"[{float(r['train_return']):.2f}]" for r in rows
-    )
-
-
-def frames_table(name):
-    """A row for each case."""
-    lines = [["Run", "Return", "Frames to reach it", "Each seed", "Trained for", "Return on fresh seeds"]]
-    for case, rows in cases_with_rows(name):
-        frames = [float(row["solved_at"] or math.inf) for row in rows]
-        trained, seconds = (statistics.median(float(row[key]) for row in rows) for key in ("frames", "seconds"))
-        figures = [short(statistics.median(frames)), each_seed(rows), f"{short(trained)}, {seconds:.1f} s"]
-        lines.append([label(name, case), str(case.goal), *figures, spread(rows, "eval_return", 3)])
-    return markdown(lines)
-
-
-def checks_table(name):
-    """A column for each case."""
-    cases, keys = list(cases_with_rows(name)), list(max(read(name), key=len, default=["eval_return"]))
-    lines = [["", *(label(name, case) for case, _ in cases)]]
-    lines += [[key, *(spread(rows, key) for _, rows in cases)] for key in keys[keys.index("eval_return") + 1 :]]
-    return markdown(lines)
-
-
-def methods_table(name):
-    """A row for each method, and a column for each task."""
-    cases, tasks = list(cases_with_rows(name)), {case.task: case.goal for case in EXPERIMENTS[name]}
-    lines = [["`--model`", *(f"{task}, to {goal}" for task, goal in tasks.items()), "Frames/s", "What it sees"]]
-    for model in dict.fromkeys(case.variant for case, _ in cases):
-        own = {case.task: rows for case, rows in cases if case.variant == model}
-        rate = statistics.median(int(row["frames"]) / float(row["seconds"]) for rows in own.values() for row in rows)
-        sees = METHODS[model].summary.rpartition("; ")[2].removeprefix("sees ")
-        lines.append([f"`{model}`", *(each_seed(own.get(task, [])) for task in tasks), short(rate), sees])
-    return markdown(lines)
-
-
-def search_table(name):
-    """Each method's defaults, with the score of its first trial and of theirs."""
-    firsts = {row["variant"]: row["score"] for row in read(name) if row["trial"] == "1"}
-    lines, best = [["`--model`", "First score", "Best score", "What differs from the start"]], best_trials()
-    for model in filter(best.__contains__, METHODS):
-        start = json.loads(next(row["settings"] for row in read(name) if row["variant"] == model))
-        changes = [f"`{k}` {v}" for k, v in json.loads(best[model]["settings"]).items() if start.get(k) != v]
-        lines.append([f"`{model}`", firsts[model], best[model]["score"], ", ".join(changes)])
-    return markdown(lines)
-
-
-def best_trials():
-    """Each method's last trial that the search kept."""
-    return {row["variant"]: row for row in read("search") if row["kept"] == "True"}
-
-
-TABLES = {"results": frames_table, "checks": checks_table, "methods": methods_table, "search": search_table}
-
-
-def with_current_tables(text):
-    def filled(match):
-        return f"{match[1]}\n{TABLES[match[2]](match[3])}\n{match[4]}"
-
-    return re.sub(r"(<!-- (\w+): ([\w-]+) -->\n).*?(<!-- end -->)", filled, text, flags=re.DOTALL)
+def record_upstream(paths, name, case, folder):
+    """Upstream takes no notice of its --seed, so its runs are numbered in order."""
+    case = case._replace(variant=UPSTREAM)
+    runs = [run for group in find_groups(paths) for run in group.runs]
+    for run in runs:
+        if run.frames < case.budget or run.settings.get("env", case.env) != case.env:
+            raise UsageError(f"{run.path} is not a run of {case.budget:,} frames on {case.env}")
+    records.add(name, [summary(case, number, run) for number, run in enumerate(runs, 1)], folder)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", choices=EXPERIMENTS)
-    parser.add_argument("--jobs", type=int, help="The most runs at a time.")
+    parser.add_argument("names", nargs="+", choices=EXPERIMENTS, metavar="NAME", help=", ".join(EXPERIMENTS))
+    parser.add_argument("--jobs", type=int, default=len(usable_cores()), help="The most runs at a time.")
+    parser.add_argument("--polybeast", action="store_true", help="Train through PolyBeast, with the same results.")
+    parser.add_argument("--only", metavar="TEXT", default="", help="Only the runs with this in their task or name.")
+    parser.add_argument("--upstream", nargs="+", metavar="RUN", help="Upstream's own runs, to show beside ours.")
+    parser.add_argument("--out", type=Path, default=ROOT / "runs" / "results", help="[runs/results]")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--quick", action="store_true", help="Check the script in a minute. Its figures mean nothing.")
+    mode.add_argument("--publish", action="store_true", help="Record into results/, and rewrite docs/.")
     options = parser.parse_args()
-    complete(options.names, options.jobs)
-    for page in (ROOT / "docs").glob("*.md"):
-        page.write_text(with_current_tables(page.read_text(encoding="utf-8")), encoding="utf-8")
-    print(*((methods_table if name == "methods" else frames_table)(name) for name in options.names), sep="\n")
+    out = options.out / ("quick" * options.quick)
+    folder, runs = PUBLISHED if options.publish else out, out / "runs"
+    experiments = {name: [quick(c) if options.quick else c for c in EXPERIMENTS[name]] for name in options.names}
+    chosen = {name: [c for c in each if options.only in f"{c.task} {c.variant}"] for name, each in experiments.items()}
+    if options.jobs < 1 or not any(chosen.values()):
+        raise UsageError("--jobs must be at least 1, and --only must match a run")
+    if options.upstream:
+        record_upstream(options.upstream, options.names[0], experiments[options.names[0]][0], folder)
+
+    processes.exit_on_signals()
+    episodes = 2 if options.quick else 500
+    failures = complete(chosen, folder, runs, options.jobs, episodes=episodes, polybeast=options.polybeast)
+    for name, cases in experiments.items():
+        if recorded := records.read(name, folder):
+            print(f"\n## {name}\n\n{tables.report(name, recorded)}")
+            print(*figures.draw(name, cases, recorded, runs, FIGURES if options.publish else out), sep="\n")
+    for page in tables.PAGES if options.publish else ():
+        page.write_text(tables.with_current_tables(page.read_text("utf-8")), "utf-8")
+    if failures:
+        raise TrainingError(f"{failures} runs failed")
 
 
 if __name__ == "__main__":
-    main()
+    with command():
+        main()

@@ -6,15 +6,16 @@ Run it again, and it goes on where it stopped.
 """
 
 import argparse
-import csv
 import json
 import statistics
 import sys
 from functools import partial
 
-from experiments import Case, minigrid
+import records
+import tables
+from cases import Case, minigrid
+from trial import train
 
-import results
 from torchbeast_ext.bonuses.base import SEARCH_START
 from torchbeast_ext.registry import METHODS
 from torchbeast_ext.resolve import defaults
@@ -51,9 +52,8 @@ def unsearched(model):
 def score(model, trial, settings, task, goal, budget):
     """The mean, over the budget, of the recent return as a share of the goal. It is 1 from when that is reached."""
     case = Case(minigrid(task), goal, budget, f"{model} {trial}", {"model": model} | unsearched(model) | settings)
-    result = results.train("search", case, SEED)
-    with (result.path / "logs.csv").open() as file:
-        shares = [min(float(row["recent_return"]) / goal, 1) for row in csv.DictReader(file)]
+    result = train(case, SEED, records.ROOT / "runs" / "search")
+    shares = [min(value / goal, 1) for value in result.curve()]
     area = statistics.fmean(share if share > 0 else 0 for share in shares) * result.frames
     return (area + max(budget - result.frames, 0)) / max(budget, result.frames)
 
@@ -81,12 +81,12 @@ def main():
     parser.add_argument("models", nargs="*", default=SEARCHED)
     parser.add_argument("--jobs", type=int, help="The most runs at a time.")
     options = parser.parse_args()
-    done = {row["variant"] for row in results.read("search")}
+    done = {row["variant"] for row in records.read("search")}
     for _, rows in call_each([partial(search, m) for m in options.models if m not in done], options.jobs):
         if isinstance(rows, Exception):
             sys.exit(str(rows))
-        results.write("search", [*results.read("search"), *rows])
-    for model, row in results.best_trials().items():
+        records.add("search", rows)
+    for model, row in tables.best_trials().items():
         differs = json.loads(row["settings"]) != METHODS.load(model).searched
         print(model, row["score"], row["settings"], "(not its defaults yet)" * differs)
 

@@ -13,6 +13,7 @@ from minigrid.core.actions import Actions
 from minigrid.wrappers import FullyObsWrapper
 from player import scripted_action
 
+from torchbeast_ext import UsageError
 from torchbeast_ext.envs import codes, make_vec
 from torchbeast_ext.envs.batch import Levels, Request
 from torchbeast_ext.envs.engine.vector import CompiledVectorEnv
@@ -191,3 +192,25 @@ def test_the_csg_door_key_follows_the_paper(size, view, limit):
     assert set(door[2]) == set(range(1, size - 1))
     assert ((goal[1] > door[1]) & (goal[1] >= size - 3)).all()
     assert ((agent[1] < door[1]) & (agent[1] <= 2) & (key[1] < door[1])).all()
+
+
+@pytest.mark.parametrize("name", compiled_ids())
+def test_saved_episodes_load(name):
+    one, other = (EnvFactory(name).batch(8, Request()) for _ in range(2))
+    one.reset(0)
+    for actions in np.random.default_rng(0).integers(7, size=(300, 8)):
+        one.step(actions)
+    other.load_state_dict(one.state_dict())
+    assert np.array_equal(one.step(actions).observation["frame"], other.step(actions).observation["frame"])
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("x", 99), ("y", -1), ("direction", 4), ("cells", 15), ("width", 33), ("step_low", 0)]
+)
+def test_damaged_episodes_are_refused(field, value):
+    batch = EnvFactory("MiniGrid-Dynamic-Obstacles-8x8-v0").batch(2, Request())
+    batch.reset(0)
+    state = batch.state_dict()
+    state["worlds"].view(batch.worlds.dtype)[field][1] = value
+    with pytest.raises(UsageError, match="damaged"):
+        batch.load_state_dict(state)

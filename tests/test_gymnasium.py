@@ -2,6 +2,8 @@
 
 import multiprocessing
 
+import gymnasium as gym
+import minigrid  # noqa: F401
 import pytest
 import torch
 import toys
@@ -143,3 +145,14 @@ def test_a_torchbeast_net_trains_unchanged(train):
     torchbeast_ext.register_policy("theirs", toys.UpstreamStyleNet)
     settings = {"model": "impala", "policy": "theirs", "learning_rate": 0.05, "total_steps": 20_000}
     assert train(env="toys:CueVector-v0", **settings, stop_at_return=0.95).reached_return
+
+
+@pytest.mark.parametrize("name", sorted(name for name in gym.registry if name.startswith("MiniGrid-")))
+def test_every_minigrid_task_trains_or_names_what_it_lacks(train, name):
+    try:
+        frames = train(env=name, num_envs=1, unroll_length=4, total_steps=1, disable_checkpoint=True).frames
+    except UsageError as error:
+        assert "WFC" in name
+        assert "pip install" in str(error)
+    else:
+        assert frames == 4

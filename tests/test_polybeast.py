@@ -98,9 +98,17 @@ def test_levels_lag_and_evaluation_cross_the_wire_and_a_run_moves_between_launch
     settings = {"preset": "thesis", "num_levels": 3, "ignore_wins": True, "eval_interval": 256, "eval_episodes": 3}
     assert_same_run(learn(compiled, tmp_path, **settings, xpid="x"), train(**settings))
     torchbeast_ext.train(savedir=tmp_path, xpid="x", resume=True, total_steps=768)
-    assert learn(compiled, tmp_path, xpid="x", resume=True, total_steps=896).frames == 896
-    train(xpid="y")
-    assert learn(compiled, tmp_path, xpid="y", resume=True, total_steps=768).frames == 768
+    assert_same_run(
+        learn(compiled, tmp_path, xpid="x", resume=True, total_steps=896), train(**settings, total_steps=896)
+    )
+
+
+def test_more_episodes_than_one_message_holds_are_restored(compiled, train, tmp_path):
+    wide = {"num_envs": 600, "batch_size": 600, "unroll_length": 2}
+    train(**wide, xpid="x", total_steps=1200)
+    assert_same_run(
+        learn(compiled, tmp_path, **wide, xpid="x", resume=True, total_steps=3600), train(**wide, total_steps=3600)
+    )
 
 
 def test_gymnasium_servers_share_the_batch_over_tcp(train, tmp_path):

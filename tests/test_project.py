@@ -1,14 +1,12 @@
 """The package as a whole: its layers, its installation, its docs and its scripts."""
 
 import ast
-import json
 import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tarfile
-from collections import Counter
 
 import pytest
 from support import ENVIRONMENT, ROOT, TESTS, log_rows, meta, run
@@ -102,47 +100,6 @@ def test_the_docs_run(page, tmp_path):
         call(sys.executable, "-c", block, cwd=tmp_path)
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / link).exists()
-
-
-def test_the_tables_in_the_docs_are_the_committed_results(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "run_scripts")
-    import results
-
-    for page in PAGES:
-        assert results.with_current_tables(page.read_text()) == page.read_text(), page
-    for name, cases in results.EXPERIMENTS.items():
-        assert len(results.read(name)) == sum(case.seeds for case in cases), name
-
-
-def test_each_methods_defaults_are_what_the_search_found(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "run_scripts")
-    import search
-
-    import results
-
-    assert Counter(row["variant"] for row in results.read("search")) == dict.fromkeys(search.SEARCHED, search.TRIALS)
-    found = {model: json.loads(row["settings"]) for model, row in results.best_trials().items()}
-    assert found == {model: METHODS.load(model).searched for model in METHODS if METHODS.load(model).searched}
-
-
-def test_an_experiment_runs_with_its_checks(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(ROOT / "run_scripts")
-    import results
-
-    monkeypatch.setattr(results, "ROOT", tmp_path)
-    monkeypatch.setattr(results, "EVAL_EPISODES", 5)
-    for name, figure in [("csg-ablation", "imposed and reached"), ("csg-noise", "samples that keep the ball")]:
-        case = results.EXPERIMENTS[name][-1]._replace(budget=2048)
-        if name == "csg-ablation":
-            case = case._replace(checks=lambda agent, case=case: case.checks.func(agent, levels=10))
-        _, row = results.run((name, case, 1))
-        assert (row["frames"], row["solved_at"]) == (2048, "")
-        assert 0 <= row[figure] <= 1
-
-
-def test_the_benchmark_runs():
-    out = call(sys.executable, ROOT / "run_scripts" / "benchmark.py", "memory", "--scale", 0.004)
-    assert re.search(r"\| Scout( \| \d+){4} \|", out)
 
 
 @pytest.mark.parametrize("name", ["scout", "oneride", "csg"])

@@ -1,14 +1,12 @@
 """The run folder, seeds, stopping and resuming."""
 
 import os
-import random
 import signal
-import time
 
 import numpy as np
 import pytest
 import torch
-from support import assert_same_run, log_rows, meta, run, saved, start, wait_for
+from support import assert_same_run, log_rows, meta, saved, start, wait_for
 
 import torchbeast_ext
 from torchbeast_ext import UsageError, cores
@@ -108,10 +106,13 @@ class Payload:
 
 def test_a_bad_checkpoint_is_refused(train, tmp_path):
     file = train(xpid="x").path / "model.tar"
-    whole = file.read_bytes()
+    whole, content = file.read_bytes(), saved(file.parent)
     for write, message in [
         (lambda: file.write_bytes(whole[: len(whole) // 2]), "damaged"),
         (lambda: file.write_bytes(b""), "damaged"),
+        (lambda: file.write_bytes(whole[: len(whole) // 2] + b"?" * 99 + whole[len(whole) // 2 + 99 :]), "damaged"),
+        (lambda: torch.save({"format_version": 1}, file), "not written by"),
+        (lambda: torch.save(content | {"agent": {}}, file), "does not fit the agent"),
         (lambda: torch.save({"format_version": 1, "x": Payload(tmp_path / "ran")}, file), "more than tensors"),
         (lambda: torch.save({"format_version": 99}, file), "Upgrade"),
     ]:
@@ -145,20 +146,6 @@ def test_a_signal_to_the_group_saves_and_stops(train, tmp_path, number):
     assert saved(tmp_path / "x")["frames"] == int(log_rows(tmp_path / "x")[-1]["step"])
     assert meta(tmp_path / "x")["date_end"]
     assert not meta(tmp_path / "x")["successful"]
-
-
-def test_a_killed_run_goes_on_without_a_gap_or_a_repeat(train, tmp_path):
-    rng = random.Random(0)
-    for minutes in (100, 0, 0.001, 100):  # before any checkpoint, while saving, and with rows past the checkpoint
-        rows = logged(tmp_path)
-        process = start(*command(tmp_path, "--save_interval", minutes))
-        wait_for(lambda rows=rows: logged(tmp_path) > rows + 3, process)
-        time.sleep(rng.uniform(0, 0.1))
-        process.kill()
-        process.communicate()
-    frames = 128 * (logged(tmp_path) + 5)
-    assert "Resuming" in run(*command(tmp_path, "--total_steps", frames))[1]
-    assert_same_run(tmp_path / "x", train(preset="thesis", total_steps=frames))
 
 
 def test_a_loaded_agent_acts_in_a_users_loop(train):

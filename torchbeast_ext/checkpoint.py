@@ -2,14 +2,16 @@
 
 import io
 import os
-import pickle
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchbeast_ext.errors import TrainingError, UsageError
+from torchbeast_ext.errors import TrainingError, UsageError, is_out_of_memory
 from torchbeast_ext.files import expand, write_atomically
 from torchbeast_ext.plugins import refuse_code_in
 
@@ -31,18 +33,35 @@ def load(run: str | os.PathLike[str], upstreams_too: bool = False) -> dict[str, 
     """`run` is a run folder, or its checkpoint. One of upstream's has no `format_version`."""
     path = expand(run) if expand(run).is_file() else expand(run) / FILE_NAME
     try:
+        if zipfile.is_zipfile(path):  # upstream's older files are not
+            with zipfile.ZipFile(path) as archive:
+                if archive.testzip():  # torch does not look at the checksums
+                    raise zipfile.BadZipFile
         content = torch.load(path, map_location="cpu", weights_only=True)
     except (FileNotFoundError, NotADirectoryError):
         raise UsageError(f"there is no checkpoint at {path}") from None
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError, ValueError) as error:
+    except PermissionError:
+        raise
+    except Exception as error:
         raise UsageError(f"{path} is damaged, or holds more than tensors and plain values") from error
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if version is None and not (upstreams_too and isinstance(content, dict) and isinstance(content.get("flags"), dict)):
-        raise UsageError(f"{path} was not written by torchbeast_ext")
-    if version not in (None, FORMAT_VERSION):
+    content = content if isinstance(content, dict) else {}
+    if (version := content.get("format_version")) not in (None, FORMAT_VERSION):
         raise UsageError(f"{path} has format version {version}. Upgrade torchbeast_ext to read it")
+    if not (isinstance(content.get("flags"), dict) and (version or upstreams_too)):
+        raise UsageError(f"{path} was not written by torchbeast_ext")
     refuse_code_in(path.parent, content["flags"])
     return content
+
+
+@contextmanager
+def restoring() -> Iterator[None]:
+    """Around the loading of a checkpoint's state, which a user's own network may have outgrown."""
+    try:
+        yield
+    except (RuntimeError, KeyError) as error:
+        if isinstance(error, TrainingError) or is_out_of_memory(error):
+            raise
+        raise UsageError(f"the checkpoint does not fit the agent: {' '.join(str(error).split())[:300]}") from error
 
 
 def _plain(value: Any) -> Any:

@@ -3,7 +3,8 @@
 import difflib
 import importlib
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -17,6 +18,22 @@ class TrainingError(RuntimeError):
 
 class EnvironmentFailure(TrainingError):
     """The environments failed or were lost. The agent is sound, so the run saves it before it ends."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch reports it as a RuntimeError."""
+    words = ("can't allocate memory", "out of memory", "bad_alloc", "can't start new thread")
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(w in str(error) for w in words))
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, TrainingError) or not is_out_of_memory(error):
+            raise
+        raise TrainingError("out of memory. Lower num_envs, unroll_length, batch_size or hidden_size") from error
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

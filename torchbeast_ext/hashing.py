@@ -5,6 +5,8 @@ import math
 import numpy as np
 from numba import njit
 
+from torchbeast_ext.compiling import kernel
+
 
 def hash_rows(array: np.ndarray) -> np.ndarray:
     """[N, ...] of any dtype -> [N] int64. Two different rows share a hash with odds of about 2^-64."""
@@ -20,7 +22,7 @@ def _mix(value: np.uint64) -> np.uint64:
     return value ^ value >> np.uint64(31)
 
 
-@njit(cache=True)
+@kernel()
 def _hash_bytes(rows: np.ndarray) -> np.ndarray:
     count, length = rows.shape
     words = np.zeros(length // 8 + 1, np.uint64)

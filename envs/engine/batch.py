@@ -8,7 +8,9 @@ import numpy as np
 from torchbeast_ext.envs.batch import EnvBatch, Observations, Request, Step, with_rows
 from torchbeast_ext.envs.engine import kernels
 from torchbeast_ext.envs.engine.rng import RNG_FIELDS, seeded
+from torchbeast_ext.envs.engine.world import could_come_from
 from torchbeast_ext.envs.keys import position_key, with_keys
+from torchbeast_ext.errors import UsageError
 
 
 class CompiledBatch(EnvBatch):
@@ -80,6 +82,9 @@ class CompiledBatch(EnvBatch):
         return {"worlds": worlds, "seed": self._seed, "episodes": list(self._episodes), "won": self._won.tolist()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.worlds.view(np.uint8)[:] = np.asarray(state["worlds"])
+        worlds = np.ascontiguousarray(state["worlds"]).view(self.worlds.dtype)
+        if len(worlds) != self.num_envs or not could_come_from(worlds, self.worlds[0]):
+            raise UsageError("the saved episodes are damaged, or belong to another task")
+        self.worlds[:] = worlds
         self._seed, self._episodes = state["seed"], state["episodes"]
         self._won[:] = state.get("won", False)

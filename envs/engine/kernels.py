@@ -6,13 +6,13 @@ from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs.engine import levels, rules, sight
 
 
-@kernel
+@kernel()
 def generate(worlds: np.ndarray, copies: np.ndarray) -> None:
     for copy in copies:
         levels.generate(worlds[copy])
 
 
-@kernel
+@kernel()
 def advance(worlds: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Returns rewards, `terminated`, `truncated`, and the copies whose episode ended."""
     for action in actions:
@@ -30,7 +30,7 @@ def advance(worlds: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.nda
     return rewards, terminated, truncated, ended[:num_ended]
 
 
-@kernel
+@kernel()
 def views(worlds: np.ndarray, copies: np.ndarray, size: int) -> np.ndarray:
     out = np.zeros((len(copies), size, size, 3), np.uint8)
     for row in range(len(copies)):
@@ -38,7 +38,7 @@ def views(worlds: np.ndarray, copies: np.ndarray, size: int) -> np.ndarray:
     return out
 
 
-@kernel
+@kernel()
 def grids(worlds: np.ndarray, copies: np.ndarray) -> np.ndarray:
     out = np.empty((len(copies), worlds[0].width, worlds[0].height, 3), np.uint8)
     for row in range(len(copies)):

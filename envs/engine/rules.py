@@ -28,7 +28,7 @@ def act(world: World, action: int) -> tuple[float, bool]:
 @njit
 def _act(world: World, action: int) -> int:
     x, y = w.ahead(world)
-    cell = world.cells[x, y]
+    cell = w.cell_at(world, x, y)
     kind = w.kind_of(cell)
     if action == codes.LEFT:
         world.direction = (world.direction + 3) & 3
@@ -71,10 +71,11 @@ def _change_channel(world: World) -> int:
 @njit
 def _act_among_obstacles(world: World, action: int) -> int:
     """Each obstacle moves, then the agent. Walking into what was in the way before they moved is a crash."""
-    blocked = world.cells[w.ahead(world)] != w.NOTHING and world.cells[w.ahead(world)] != w.GOAL
+    x, y = w.ahead(world)
+    blocked = w.cell_at(world, x, y) not in (w.NOTHING, w.GOAL)
     for mover in range(world.num_movers):
         old_x, old_y = world.movers[mover, 0], world.movers[mover, 1]
-        x, y = w.find_free(world, old_x - 1, old_y - 1, 3, 3, 1, 100)
+        x, y = w.find_free(world, max(old_x - 1, 0), max(old_y - 1, 0), 3, 3, 1, 100)
         if x >= 0:
             world.cells[x, y], world.cells[old_x, old_y] = world.cells[old_x, old_y], w.NOTHING
             world.movers[mover, 0], world.movers[mover, 1] = x, y

@@ -14,12 +14,6 @@ def _draw(out: np.ndarray, copy: int, x: int, y: int, cell: int) -> None:
 
 
 @njit(inline="always")
-def _cell_at(world: World, x: int, y: int) -> int:
-    inside = (np.uint64(x) < np.uint64(world.width)) & (np.uint64(y) < np.uint64(world.height))
-    return world.cells[np.uint64(x), np.uint64(y)] if inside else w.WALL
-
-
-@njit(inline="always")
 def draw_view(world: World, out: np.ndarray, copy: int) -> None:
     """Draw the visible cells into `out[copy]`, [V, V, 3], which holds zeros.
 
@@ -33,7 +27,7 @@ def draw_view(world: World, out: np.ndarray, copy: int) -> None:
     for row in range(size - 1, -1, -1):
         clear = 0
         for column in range(size):
-            clear |= int(_cell_at(world, x - dy * column, y + dx * column) < w.OPAQUE) << column
+            clear |= int(w.cell_at(world, x - dy * column, y + dx * column) < w.OPAQUE) << column
         if world.see_through_walls:
             clear = whole_row
         sources, previous = lit & clear, 0
@@ -42,7 +36,7 @@ def draw_view(world: World, out: np.ndarray, copy: int) -> None:
         onward = (sources | sources << 1 | sources >> 1) & whole_row
         lit |= onward
         for column in range(size):
-            _draw(out, copy, column, row, _cell_at(world, x - dy * column, y + dx * column) * (lit >> column & 1))
+            _draw(out, copy, column, row, w.cell_at(world, x - dy * column, y + dx * column) * (lit >> column & 1))
         if not onward:
             break
         lit, x, y = onward, x + dx, y + dy

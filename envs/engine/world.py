@@ -43,6 +43,33 @@ COLOURS_BY_NAME = (codes.BLUE, codes.GREEN, codes.GREY, codes.PURPLE, codes.RED,
 UNLIMITED = 1 << 62
 
 
+def could_come_from(worlds: np.ndarray, like: World) -> bool:
+    """Whether saved worlds are safe to play as copies of `like`. The kernels check no index."""
+    fixed = ("family", "width", "height", "max_steps", "see_through_walls", "parameters")
+    cells = np.column_stack([worlds["cells"].reshape(len(worlds), -1), worlds["carried"].astype(np.uint16)])
+    ranges = [
+        (worlds["x"], like["width"]),
+        (worlds["y"], like["height"]),
+        (worlds["movers"], (like["width"], like["height"])),
+        (worlds["direction"], 4),
+        (worlds["num_movers"], MAX_MOVERS + 1),
+        (worlds["spare"], 2**32),
+        (cells & 15, codes.NUM_OBJECTS),
+        (cells >> COLOUR_SHIFT & 7, codes.NUM_COLOURS),
+        (cells >> STATE_SHIFT & 3, 3),
+        (cells >> KEY_SHIFT & 7, codes.NUM_COLOURS + 1),
+    ]
+    in_range = all(((values >= 0) & (values < end)).all() for values, end in ranges)
+    return in_range and all((worlds[name] == like[name]).all() for name in fixed) and (worlds["step_low"] & 1).all()
+
+
+@njit(inline="always")
+def cell_at(world: World, x: int, y: int) -> int:
+    """Beyond the edge there are walls."""
+    inside = (np.uint64(x) < np.uint64(world.width)) & (np.uint64(y) < np.uint64(world.height))
+    return world.cells[np.uint64(x), np.uint64(y)] if inside else WALL
+
+
 @njit(inline="always")
 def thing(kind: int, colour: int) -> int:
     return kind | colour << COLOUR_SHIFT

@@ -5,10 +5,10 @@ from typing import Any, ClassVar, get_args
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
 
 from torchbeast_ext import settings as shared
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs.batch import Extra, Task
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.stateful import Stateful
@@ -85,7 +85,7 @@ def choose(logits: Tensor, generator: torch.Generator | None) -> Tensor:
     return torch.from_numpy(_at_quantiles(odds.reshape(draws.size, -1), draws.ravel()).reshape(draws.shape))
 
 
-@njit(cache=True)
+@kernel()
 def _at_quantiles(odds: np.ndarray, draws: np.ndarray) -> np.ndarray:
     chosen = np.zeros(len(odds), np.int64)
     for n in range(len(odds)):

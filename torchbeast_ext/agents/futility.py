@@ -2,11 +2,11 @@
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
 
 from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Tensors
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
 from torchbeast_ext.rollout import Rollout
 
@@ -16,7 +16,7 @@ RULED_OUT = -20.0  # added to the logit
 NUM_SITUATIONS = codes.NUM_OBJECTS * codes.NUM_STATES * codes.NUM_OBJECTS * 2
 
 
-@njit(cache=True)
+@kernel()
 def situations(near: np.ndarray) -> np.ndarray:
     """[N, 2, 3] -> [N]: what is ahead and its state, what is carried, and whether their colours match."""
     numbers = np.empty(len(near), np.int64)

@@ -9,6 +9,7 @@ import torch
 from numba import njit
 
 from torchbeast_ext.agents.base import Tensors
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
 
 SIDE = 64  # of the map, which wraps around
@@ -65,7 +66,7 @@ def take_notes(inputs: Tensors, state: Tensors) -> Tensors:
     }
 
 
-@njit(cache=True)
+@kernel()
 def _take_notes(
     views: np.ndarray,
     starts: np.ndarray,

@@ -51,6 +51,8 @@ class Survey:
         things += [thing.contains for thing in things if thing.contains]
         self.possible = {("pick up", thing) for thing in things if thing.can_pickup()}
         self.possible |= {("open", t) for t in things if t.type == "box" or (t.type == "door" and not t.is_open)}
+        needs = {"pick up": codes.PICKUP, "open": codes.TOGGLE}
+        self.possible = {(verb, thing) for verb, thing in self.possible if needs[verb] < core.action_space.n}
         self.made: set[tuple[str, Any]] = set()
         self._ahead: Any = None
         self.look()

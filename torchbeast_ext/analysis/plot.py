@@ -25,8 +25,12 @@ def plot(
     paths: Paths, out: str | os.PathLike[str], x: str = "frames", y: str = "return", updates: int | None = None
 ) -> Path:
     """Draw `y`, which is "return" or any logged column, against "frames" or "seconds". `updates` smooths it."""
-    path, groups = figure_path(out), find_groups(paths, updates)
-    tasks, labels = sorted({group.task for group in groups}), sorted({group.label for group in groups})
+    path = figure_path(out)
+    return draw(find_groups(paths, updates), path, x, y, updates)
+
+
+def draw(groups: list[Group], path: Path, x: str = "frames", y: str = "return", updates: int | None = None) -> Path:
+    tasks, labels = list(dict.fromkeys(g.task for g in groups)), list(dict.fromkeys(g.label for g in groups))
     if x not in AXES:
         raise UsageError(f"x must be frames or seconds, not {x!r}")
     if len(tasks) > MAX_PANELS or len(labels) > MAX_LINES:
@@ -40,7 +44,7 @@ def plot(
         for number, task in enumerate(tasks):
             axes = drawn.add_subplot(down, across, number + 1)
             for group in (group for group in groups if group.task == task):
-                _draw(axes, group, x, y, updates, styles[group.label])
+                _draw_group(axes, group, x, y, updates, styles[group.label])
             axes.set(title=task.removeprefix("MiniGrid-"), xlabel=AXES[x], xlim=(0, None))
             axes.set_ylabel(y.replace("_", " ").capitalize() * (number % across == 0))
             axes.xaxis.set(major_formatter=ticker.EngFormatter(sep=""), major_locator=ticker.MaxNLocator(5))
@@ -50,7 +54,7 @@ def plot(
     return path
 
 
-def _draw(axes: Axes, group: Group, x: str, y: str, updates: int | None, style: dict[str, Any]) -> None:
+def _draw_group(axes: Axes, group: Group, x: str, y: str, updates: int | None, style: dict[str, Any]) -> None:
     """The mean and its interval, as far as every run goes. From there each goes on alone, to a dot at its end."""
     curves = []
     for run in group.runs:

@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from numba import njit
 from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,6 +11,7 @@ from torch.nn import functional as F
 from torchbeast_ext.bonuses.base import SEARCH_START
 from torchbeast_ext.bonuses.dynamics import InverseSettings
 from torchbeast_ext.bonuses.embedding import EmbeddingBonus
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.rollout import Rollout
@@ -19,7 +19,7 @@ from torchbeast_ext.rollout import Rollout
 MAX_VALUES = 2**28  # in the matrices of all environments
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def elliptical_bonus(embedding: np.ndarray, starts: np.ndarray, inverses: np.ndarray, ridge: float) -> np.ndarray:
     """r_t = φ(s_t)ᵀ C⁻¹ φ(s_t), with C = λI + Σ φφᵀ over the episode's earlier states, and 0 at its first.
 

@@ -4,13 +4,13 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
-from numba import njit
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.func import functional_call
 
 from torchbeast_ext.bonuses.base import Bonus, BonusSettings
 from torchbeast_ext.bonuses.transitions import Transitions
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.errors import UsageError
@@ -145,7 +145,7 @@ def _best_codes(scores: Tensor, like: Tensor) -> Tensor:
     return torch.from_numpy(_argmax_by_kind(scores.numpy())).view_as(like)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _argmax_by_kind(scores: np.ndarray) -> np.ndarray:
     count, _, cells = scores.shape
     best, top = np.zeros((count, 3, cells), np.uint8), np.empty(cells, np.float32)

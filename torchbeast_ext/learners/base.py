@@ -7,9 +7,9 @@ from statistics import fmean
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
 
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.learners.optimizer import Optimizer, reduce
 from torchbeast_ext.settings import Settings
 from torchbeast_ext.stateful import Stateful, spawn_generator
@@ -94,7 +94,7 @@ def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
     return torch.from_numpy(_scan_back(terms.contiguous().numpy(), discounts.contiguous().numpy()))
 
 
-@njit(cache=True)
+@kernel()
 def _scan_back(terms: np.ndarray, discounts: np.ndarray) -> np.ndarray:
     sums = terms.copy()
     for t in range(len(sums) - 2, -1, -1):

@@ -4,9 +4,9 @@ from collections import deque
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
 
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.learners.cloning import Cloning
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.settings import Settings
@@ -18,7 +18,7 @@ HISTORY = 1024  # steps before a win that can be cloned
 CAPACITY = 16_384  # steps of wins that are kept
 
 
-@njit(cache=True)
+@kernel()
 def without_loops(keys: np.ndarray) -> np.ndarray:
     """The steps of a path that are left when, from each state, it skips to its last visit there. [L] -> indices."""
     last_visit = {key: step for step, key in enumerate(keys)}

@@ -1,6 +1,8 @@
 """Remote environments as a batch: over our protocol, or over upstream's, with one stream for each."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from torchbeast_ext.envs.batch import EnvBatch, Observations, Request, Step, Tas
 from torchbeast_ext.envs.frames import FrameReader, space_like
 from torchbeast_ext.envs.keys import with_keys
 from torchbeast_ext.envs.workers import SharedOutBatch
+from torchbeast_ext.errors import EnvironmentFailure
 from torchbeast_ext.remote import codec, protocol
 from torchbeast_ext.remote.addresses import Address
 from torchbeast_ext.remote.direct import DirectStreams
@@ -40,6 +43,30 @@ class RemoteBatch(SharedOutBatch):
 
     def close(self) -> None:
         self._streams.close()
+
+
+class SavingBatch(RemoteBatch):
+    """On one server of the compiled engine, whose episodes go into checkpoints."""
+
+    _started = False
+
+    def reset(self, seed: int) -> Observations:
+        self._started = True
+        return super().reset(seed)
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """None once the server is lost."""
+        if not self._started:
+            self.reset(0)
+        decode = partial(codec.decode_state, num_envs=self.num_envs)
+        with suppress(EnvironmentFailure):
+            return self._streams.exchange([messages.Command(save=True)], [decode])[0]
+        return None
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        data, size = codec.encode_state(state), protocol.MAX_COMMAND_BYTES // 2
+        for start in range(0, len(data), size):
+            self._streams.exchange([messages.Command(restore=data[start : start + size])], [bytes])
 
 
 class UpstreamStep(NamedTuple):

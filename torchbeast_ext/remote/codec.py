@@ -9,6 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from torchbeast_ext.envs.batch import Extra, FrameKind, Levels, Observations, Request, Step, Task, with_rows
+from torchbeast_ext.envs.engine.world import WORLD
 from torchbeast_ext.envs.frames import are_codes
 from torchbeast_ext.remote.protocol import MAX_STEP_BYTES, messages
 
@@ -179,3 +180,21 @@ def _unpack(data: bytes, record: np.dtype) -> np.ndarray:
 def _keys_first(name: str) -> tuple[bool, str]:
     """With the widest values first, every array is aligned."""
     return not name.endswith("_key"), name
+
+
+def state_record(num_envs: int) -> np.dtype:
+    """A compiled batch's `state_dict`."""
+    each = [("episodes", "<u4", (num_envs,)), ("won", "u1", (num_envs,))]
+    return np.dtype([("worlds", "u1", (num_envs * WORLD.itemsize,)), ("seed", "<u8"), *each])
+
+
+def encode_state(state: dict[str, Any]) -> bytes:
+    record = np.zeros((), state_record(len(state["episodes"])))
+    for name, value in state.items():
+        record[name] = np.asarray(value)
+    return record.tobytes()
+
+
+def decode_state(data: bytes, num_envs: int) -> dict[str, Any]:
+    record = _unpack(data, state_record(num_envs))
+    return {"worlds": record["worlds"]} | {name: record[name].tolist() for name in ("seed", "episodes", "won")}

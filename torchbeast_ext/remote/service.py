@@ -24,6 +24,7 @@ def handler(factory: EnvFactory, options: dict[str, Any], num_servers: int) -> g
     fields = (
         options | codec.encode_task(factory.task) | {"engine": factory.engine, "episodic_life": factory.episodic_life}
     )
+    fields |= {"can_save": factory.engine == "compiled"}
     description = messages.Description(**fields, num_servers=num_servers, ignores_mission=factory.ignores_mission)
     methods = {
         protocol.DESCRIBE: grpc.unary_unary_rpc_method_handler(lambda *_: description.SerializeToString()),
@@ -69,7 +70,7 @@ def _single(factory: EnvFactory, actions: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def batch(factory: EnvFactory, commands: Iterator[bytes]) -> Iterator[bytes]:
-    """The first command opens the batch and seeds it. Each later one has actions, or a new seed."""
+    """The first command opens and seeds the batch. Each later one steps, seeds, saves or restores it."""
     command = codec.parse(messages.Command, next(commands, b""))
     count, request = command.open.num_envs, codec.decode_request(command.open)
     if not 1 <= count <= MAX_ENVS[factory.engine]:
@@ -78,9 +79,20 @@ def batch(factory: EnvFactory, commands: Iterator[bytes]) -> Iterator[bytes]:
     layout = codec.Layout(factory.task, request.extras, count)
     with closing(factory.batch(count, request)) as envs:
         yield layout.encode(envs.reset(command.seed))
+        restored, size = bytearray(), codec.state_record(count).itemsize
         for data in commands:
             command = codec.parse(messages.Command, data)
             if command.HasField("seed"):
                 yield layout.encode(envs.reset(command.seed))
+            elif (command.save or command.restore) and factory.engine != "compiled":
+                raise Malformed("only the compiled engine's episodes can be saved")
+            elif command.save:
+                yield codec.encode_state(envs.state_dict() or {})
+            elif command.restore:
+                restored += command.restore
+                if len(restored) >= size:
+                    envs.load_state_dict(codec.decode_state(bytes(restored), count))
+                    restored.clear()
+                yield b""
             else:
                 yield layout.encode(envs.step(codec.decode_actions(command.actions, count, factory.task.num_actions)))

@@ -13,7 +13,7 @@ from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import EnvironmentFailure, UsageError
 from torchbeast_ext.remote import codec, protocol
 from torchbeast_ext.remote.addresses import Address, Tls, numbered
-from torchbeast_ext.remote.batches import NestReader, RemoteBatch, UpstreamBatch, decode_upstream_step
+from torchbeast_ext.remote.batches import NestReader, RemoteBatch, SavingBatch, UpstreamBatch, decode_upstream_step
 from torchbeast_ext.remote.protocol import messages
 from torchbeast_ext.remote.streams import GrpcStreams, printable
 from torchbeast_ext.settings import ENV_SETTINGS
@@ -74,15 +74,16 @@ class RemoteSource(EnvSource):
     def __init__(self, addresses: Sequence[Address], patience: float, description: Any) -> None:
         self.addresses, self.patience, self.task = addresses, patience, codec.decode_task(description)
         self.engine, self.ignores_mission = description.engine, description.ignores_mission
-        self.episodic_life = description.episodic_life
+        self.episodic_life, self.can_save = description.episodic_life, description.can_save
         self.settings = {name: getattr(description, name) for name in ENV_SETTINGS}
         self.settings |= {"wrapper": list(description.wrapper), "view_size": description.view_size or None}
 
     def batch(self, num_envs: int, request: Request, num_workers: int = 0) -> EnvBatch:
         """A second server would only slow the compiled engine down."""
         addresses = self.addresses[:1] if self.engine == "compiled" else self.addresses
+        kind = SavingBatch if self.can_save and len(addresses) == 1 else RemoteBatch
         try:
-            return RemoteBatch(addresses, self.patience, self.task, request, num_envs)
+            return kind(addresses, self.patience, self.task, request, num_envs)
         except codec.Malformed as error:
             raise UsageError(str(error)) from None
 

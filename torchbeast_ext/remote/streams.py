@@ -25,6 +25,7 @@ class Streams(ABC):
     """One stream to each address, which may repeat. Each message but the first must come within `patience` seconds."""
 
     incoming: Sequence[Iterator[bytes]]
+    _failure: EnvironmentFailure | None = None
 
     def __init__(self, addresses: Sequence[Address], patience: float) -> None:
         self._addresses, self._patience, self._limit = addresses, patience, max(patience, SECONDS_TO_OPEN)
@@ -44,6 +45,8 @@ class Streams(ABC):
 
     def exchange(self, requests: Sequence[Any], decoders: Sequence[Callable[[bytes], Answer]]) -> list[Answer]:
         """Send each stream its request, if there are any, and return the next message of each."""
+        if self._failure:  # the streams may be out of step
+            raise self._failure
         self._exchanges, self._waiting, index, answers = self._exchanges + 1, True, 0, []
         try:
             for index, request in enumerate(requests):
@@ -51,7 +54,8 @@ class Streams(ABC):
             for index, decode in enumerate(decoders):
                 answers.append(decode(next(self.incoming[index])))
         except (OSError, StopIteration, Refused, Malformed) as error:
-            raise EnvironmentFailure(f"the server at {self._addresses[index]} {self._cause(error)}") from error
+            self._failure = EnvironmentFailure(f"the server at {self._addresses[index]} {self._cause(error)}")
+            raise self._failure from error
         self._waiting, self._limit = False, self._patience
         return answers
 

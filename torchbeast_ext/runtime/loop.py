@@ -12,7 +12,7 @@ import torch
 
 from torchbeast_ext import checkpoint, cores, replicas
 from torchbeast_ext.envs.batch import EnvSource
-from torchbeast_ext.errors import EnvironmentFailure
+from torchbeast_ext.errors import EnvironmentFailure, within_memory
 from torchbeast_ext.resolve import refuse_changes, resolve, resolve_resumed
 from torchbeast_ext.runtime import build, devices, distributed, threads
 from torchbeast_ext.runtime.evaluation import evaluate
@@ -43,7 +43,7 @@ def train(
     given: Mapping[str, Any], launcher_defaults: Mapping[str, Any] | None = None, source: EnvSource | None = None
 ) -> Result:
     """Train with the settings `given`, on `source` if there is one. Nothing is written until all has been checked."""
-    with ExitStack() as stack:
+    with within_memory(), ExitStack() as stack:
         stack.enter_context(build.announcing_compilation())
         stack.enter_context(distributed.joined())
         stack.enter_context(torch.random.fork_rng([]))
@@ -94,7 +94,8 @@ class _Run:
         saved = None
         if (recorder.path / checkpoint.FILE_NAME).exists():
             saved = distributed.own_state(checkpoint.load(recorder.path))
-            trainer.load_state_dict(saved)
+            with checkpoint.restoring():
+                trainer.load_state_dict(saved)
             self.scores.set_extra_state(saved["scores"])
             self.seconds = saved["seconds"]
             torch.set_rng_state(saved["rng_state"])

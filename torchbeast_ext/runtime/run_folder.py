@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from torchbeast_ext import checkpoint
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.files import expand, write_atomically
+from torchbeast_ext.files import expand, opened, write_atomically
 from torchbeast_ext.settings import Settings
 
 LATEST = "latest"
@@ -96,7 +96,7 @@ class RunFolder:
             "xpid": self.path.name,
         }
         self._write_meta()
-        with self._log_path.open("ab") as file:
+        with opened(self._log_path, "ab") as file:
             file.truncate(state["bytes"])
         self._rows = state["rows"]
         self._set_fields(state["fields"])
@@ -114,7 +114,7 @@ class RunFolder:
         row = {"_tick": self._rows, "_time": time.time(), **row}
         if new := [name for name in row if name not in self._fields]:
             self._set_fields(self._fields + new)
-        with self._log_path.open("a", newline="", encoding="utf-8") as file:
+        with opened(self._log_path, "a", newline="", encoding="utf-8") as file:
             writer = csv.writer(file, lineterminator="\n")
             if not self._rows:
                 writer.writerow([f"# {self._fields[0]}", *self._fields[1:]])
@@ -123,7 +123,7 @@ class RunFolder:
 
     def save(self, content: dict[str, Any]) -> None:
         """Write the checkpoint, once the rows that it counts on are on disk."""
-        with self._log_path.open("ab") as file:
+        with opened(self._log_path, "ab") as file:
             os.fsync(file.fileno())
             log_state = {"bytes": file.tell(), "rows": self._rows, "fields": self._fields}
         checkpoint.save(self.checkpoint_path, content | {"log": log_state})
@@ -137,7 +137,7 @@ class RunFolder:
 
     def _set_fields(self, fields: list[str]) -> None:
         self._fields = list(fields)
-        with (self.path / "fields.csv").open("w", newline="", encoding="utf-8") as file:
+        with opened(self.path / "fields.csv", "w", newline="", encoding="utf-8") as file:
             csv.writer(file, lineterminator="\n").writerow(fields)
 
     def _write_meta(self) -> None:

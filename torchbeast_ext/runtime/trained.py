@@ -39,7 +39,8 @@ class TrainedAgent:
             changes = normalise({"device": "cpu"} | ({"plugin": plugin} if plugin else {}))
             self.settings, self.task = validate(saved["flags"] | changes), Task(**saved["task"])
             self.agent, self.frames = build.make_agent(self.task, self.settings), saved["frames"]
-            self.agent.load_state_dict(saved["agent"])
+            with checkpoint.restoring():
+                self.agent.load_state_dict(saved["agent"])
         else:
             settings, self.frames = upstream_settings(saved)
             source, self.settings = build.make_factory(settings)

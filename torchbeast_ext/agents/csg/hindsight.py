@@ -2,10 +2,10 @@
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from torchbeast_ext.agents.csg.subgoals import NOTHING_DONE, SubgoalSpace
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.rollout import Rollout
 
 HORIZON = 10  # the longest path, in steps
@@ -32,7 +32,7 @@ def relabel(rollout: Rollout, space: SubgoalSpace, choices: np.ndarray, generato
     return torch.from_numpy(np.where(picks < 0, -1, choices[picks]))
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _relabel(
     before: np.ndarray,
     after: np.ndarray,

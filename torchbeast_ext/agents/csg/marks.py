@@ -54,7 +54,7 @@ def _mark_offset(marks: np.ndarray, n: int, count: int, block: int, right: int, 
     return _mark(marks, n, count, np.sign(right), block + row)
 
 
-@kernel
+@kernel()
 def _with_subgoal(
     scouts: np.ndarray, around: np.ndarray, subgoals: np.ndarray, ages: np.ndarray, practice: np.ndarray, view_size: int
 ) -> np.ndarray:

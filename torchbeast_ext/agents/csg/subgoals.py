@@ -8,6 +8,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
 
 ANY = -1
@@ -78,12 +79,12 @@ def _holds(views: np.ndarray, toggled: np.ndarray, n: int, table: np.ndarray, in
     return (views[n, x, y, 0] == table[index, OBJECT]) & has_colour & has_state
 
 
-@njit(cache=True)
+@kernel()
 def _each_holds(views: np.ndarray, toggled: np.ndarray, subgoals: np.ndarray) -> np.ndarray:
     return np.array([_holds(views, toggled, n, subgoals, n) for n in range(len(views))])
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _all_hold(views: np.ndarray, toggled: np.ndarray, table: np.ndarray) -> np.ndarray:
     holding = np.empty((len(views), len(table)), np.bool_)
     for n in range(len(views)):
@@ -92,7 +93,7 @@ def _all_hold(views: np.ndarray, toggled: np.ndarray, table: np.ndarray) -> np.n
     return holding
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _unfounded(views: np.ndarray, table: np.ndarray, zones: np.ndarray) -> np.ndarray:
     unfounded = np.empty((len(views), len(table)), np.bool_)
     for n in range(len(views)):
