@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
+import cloudpickle
 import numpy as np
-from gymnasium.vector.utils import CloudpickleWrapper
 
 from torchbeast_ext import cores, processes
 from torchbeast_ext.envs.batch import EnvBatch, Observations, Step
@@ -43,7 +43,7 @@ class WorkerBatch(SharedOutBatch):
     def __init__(self, make: Callable[[int], EnvBatch], num_envs: int, num_workers: int) -> None:
         super().__init__(num_envs, num_workers)
         self._workers = []
-        maker = CloudpickleWrapper(make)  # type: ignore[arg-type, type-var]
+        maker = cloudpickle.dumps(make)
         for share, own_cores in zip(self.shares, cores.shares(cores.usable_cores(), len(self.shares)), strict=True):
             ours, process = processes.start(_serve, maker, len(share), own_cores, daemon=True)
             self._workers.append((process, ours))
@@ -78,14 +78,14 @@ def _join(parts: Sequence[Any]) -> Any:
     return np.concatenate(parts)
 
 
-def _serve(connection: Connection, make: Any, num_envs: int, own_cores: list[int]) -> None:
+def _serve(connection: Connection, maker: bytes, num_envs: int, own_cores: list[int]) -> None:
     """Answer calls until the parent hangs up. A signal to the whole group is the parent's to act on."""
     cores.keep_to(own_cores)  # or Linux wakes them all on their parent's
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with suppress(EOFError, OSError):
         try:
-            with closing(make.fn(num_envs)) as batch:
+            with closing(cloudpickle.loads(maker)(num_envs)) as batch:
                 while True:
                     method, argument = connection.recv()
                     connection.send(getattr(batch, method)(argument))

@@ -41,6 +41,7 @@ TRAINING = {  # name: flags, frames
     "CSG, DoorKey-Rand-10x10": (CSG, 60_000),
     "CSG, `--preset csg-paper`, DoorKey-Rand-5x5": ("--preset csg-paper --env MiniGrid-DoorKey-Rand-5x5-v0", 20_000),
 }
+MATCHED = {"model": "impala", "learner": "ppo", "policy": "tanh", "engine": "gymnasium"}
 PEERS = {"Stable-Baselines3": "stable_baselines3", "Sample Factory": "sample_factory", "RLeXplore": "rlexplore"}
 PARTS = {}
 
@@ -86,6 +87,20 @@ def training(options):
             f"{rate / theirs:.1f} × {theirs:,.0f}" if theirs else "",
         )
         yield name, number(rate), spread, f"{median(starts):.1f} s", share, ratio
+
+
+@part
+def profile(options):
+    yield "µs a frame, on one core", "Environment", "Acting", "Bonus", "Learning", "Of all that, in matrix products"
+    for name, settings in {
+        "OneRIDE, `--preset thesis`": {"env": SMALL, "preset": "thesis"},
+        "RIDE, `--preset ride-paper`": {"env": SMALL, "preset": "ride-paper"},
+        "Scout": {"env": "MiniGrid-KeyCorridorS4R3-v0"},
+        "CSG": {"env": "MiniGrid-DoorKey-Rand-10x10-v0", "model": "csg"},
+        "PPO on `minigrid`": {"env": "MiniGrid-MultiRoom-N2-S4-v0", **MATCHED},
+    }.items():
+        stages, share = timing.profile(2 * options.scale, **settings)
+        yield name, *(f"{1e6 * seconds:.1f}" for seconds in stages), f"{share:.0%}"
 
 
 @part
@@ -181,8 +196,7 @@ def solving(options):
 def gymnasium(options):
     yield "Frames/s", "Ours", "Ours, `--num_actors 2`", *list(PEERS)[:2]
     for env in ("CartPole-v1", "MiniGrid-MultiRoom-N2-S4-v0"):
-        same = {"env": env, "model": "impala", "learner": "ppo", "policy": "tanh", "engine": "gymnasium"}
-        ours = [python_rate(4 * options.scale, **same, num_actors=workers) for workers in (0, 2)]
+        ours = [python_rate(4 * options.scale, env=env, **MATCHED, num_actors=workers) for workers in (0, 2)]
         peers = [timing.peer(python_of(p, options), p, env, "matched", 20).rate for p in list(PEERS.values())[:2]]
         yield env, *map(number, ours), *(f"{rate:,.0f} ({max(ours) / rate:.1f}×)" for rate in peers)
 

@@ -1,6 +1,7 @@
 """The measurements that the benchmark is made of."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,9 +17,14 @@ import torch
 
 import torchbeast_ext
 from torchbeast_ext.analysis.logs import read_log
+from torchbeast_ext.resolve import resolve
+from torchbeast_ext.runtime import build
+from torchbeast_ext.runtime.threads import torch_threads
+from torchbeast_ext.runtime.trainer import Trainer
 
 HERE = Path(__file__).parent
 TRAIN = "torchbeast_ext train"
+PRODUCTS = re.compile("mm$|_linear_pointwise|convolution|mkldnn_rnn")  # among torch's operations
 
 
 class Run(NamedTuple):
@@ -30,9 +36,10 @@ class Run(NamedTuple):
 
 
 def frame_rate(run):
-    """From our log or upstream's, leaving out the first three updates."""
+    """From our log or upstream's, leaving out the first three updates, or the first of a shorter run."""
     log = read_log(Path(run) / "logs.csv")
-    return (log["frames"][-1] - log["frames"][2]) / (log["_time"][-1] - log["_time"][2])
+    first = 2 if len(log["frames"]) > 3 else 0
+    return (log["frames"][-1] - log["frames"][first]) / (log["_time"][-1] - log["_time"][first])
 
 
 def train(flags, frames, launcher=TRAIN, environment=None):
@@ -60,6 +67,42 @@ def python_rate(seconds, **settings):
         size = torchbeast_ext.train(**settings, **place, total_steps=1).frames
         rate = frame_rate(torchbeast_ext.train(**settings, **place, total_steps=4 * size))
         return frame_rate(torchbeast_ext.train(**settings, **place, total_steps=4 * size + int(rate * seconds)))
+
+
+def profile(seconds, **settings):
+    """The seconds a frame in the environment, acting, the bonus and learning; and the products' share of their sum."""
+    source, settings = build.make_factory(resolve(settings))
+    agent, spent = build.make_agent(source.task, settings), np.zeros(4)
+    trainer = Trainer(agent, envs := build.make_envs(source, agent, settings), settings)
+    trainer.collector.reset()
+
+    def timed(stage, function):
+        def call(*arguments):
+            started, result = time.perf_counter(), function(*arguments)
+            spent[stage] += time.perf_counter() - started
+            return result
+
+        return call
+
+    def rollouts_in(seconds):
+        spent[:], count = 0, 0
+        while spent[1:].sum() < seconds:
+            trainer.step()
+            count += 1
+        return count
+
+    for stage, (owner, name) in enumerate(
+        [(envs, "step"), (trainer.collector, "collect"), (agent, "assess"), (agent, "learn")]
+    ):
+        setattr(owner, name, timed(stage, getattr(owner, name)))
+    with torch_threads(1):
+        rollouts_in(seconds)  # to warm up
+        with torch.profiler.profile() as profiler:
+            count = rollouts_in(seconds / 10)
+        products = sum(e.self_cpu_time_total for e in profiler.key_averages() if PRODUCTS.search(e.key)) / 1e6 / count
+        count = rollouts_in(seconds)
+    spent[1] -= spent[0]
+    return spent / count / settings.frames_per_rollout, products * count / spent.sum()
 
 
 def command_seconds(*words):

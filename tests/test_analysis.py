@@ -28,6 +28,7 @@ SAVED_AS = {
     "with thousands": lambda text: text.replace(",", ";").replace("1600", "1.600").replace("3200", "3,200"),
     "with a title, capitals and empty rows": lambda text: "My run\n\n" + text.upper().replace("\r\n", "\r\n,,,\r\n"),
     "with quotes": lambda text: "\n".join('"' + line.replace(",", '","') + '"' for line in text.splitlines()),
+    "with remarks": lambda text: text.replace("return\n", "return,remarks\n").replace("0.25", "0.25,seed 2 did well"),
     "with no last newline": str.rstrip,
     "while it is written": lambda text: text + "3,14.5,48",
     "after an earlier start": lambda text: (

@@ -23,6 +23,8 @@ LAYERS = [
     {"analysis", "sweeps"},
     {"cli"},
 ]
+ENTRY_POINTS = {"__init__", "__main__", "standalone", "precompile", "monobeast", "polybeast"}
+ENTRY_POINTS |= {"polybeast_env", "polybeast_learner"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -36,17 +38,20 @@ def call(*command, **options):
     return done.stdout
 
 
+def imported_by(path):
+    """The parts of the package."""
+    nodes = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Import | ast.ImportFrom))
+    names = (f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for node in nodes for alias in node.names)
+    return {name.split(".")[1] for name in names if name.startswith("torchbeast_ext.")}
+
+
 def test_imports_point_one_way():
     for height, layer in enumerate(LAYERS):
         for package in layer:
-            forbidden = set().union(*LAYERS[height:]) - {package}
             for path in sources(package):
-                for node in ast.walk(ast.parse(path.read_text())):
-                    if isinstance(node, ast.Import | ast.ImportFrom):
-                        names = [f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for alias in node.names]
-                        assert not [
-                            n for n in names if n.startswith(tuple(f"torchbeast_ext.{f}" for f in forbidden))
-                        ], path
+                assert not imported_by(path) & (ENTRY_POINTS.union(*LAYERS[height:]) - {package}), path
+    for path in (ROOT / "torchbeast_ext").glob("*.py"):  # any layer may use these, so they know only the lowest
+        assert path.stem in ENTRY_POINTS or not imported_by(path) & ENTRY_POINTS.union(*LAYERS[2:]), path
 
 
 def test_the_runtime_names_no_method():

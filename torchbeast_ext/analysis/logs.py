@@ -15,8 +15,9 @@ Columns = dict[str, np.ndarray]
 
 MAX_BYTES = 2**30
 RETURN = "mean_episode_return"
-TEXT_COLUMNS = {"episode_returns", ""}
+NEEDED = {"step", "frames", "episodes", "_time", "seconds", RETURN, "recent_return"}
 _HEADER = re.compile(rf"""([,;\t|])[ "']*{RETURN}\b|\b{RETURN}[ "']*([,;\t|])""", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 
 
@@ -48,7 +49,7 @@ def read_log(path: Path) -> Columns:
     columns = {
         name: _numbers(values, name, f"{path}, line {{}}", line_numbers, decimal_comma=delimiter != ",")
         for name, values in cells.items()
-        if name not in TEXT_COLUMNS
+        if name in NEEDED or (name and not _is_text(values))
     }
     return _in_order(columns, path)
 
@@ -63,6 +64,11 @@ def _with_later_names(names: list[str], path: Path) -> list[str]:
     lines = fields.read_text("utf-8-sig", "replace").split() if path.name == "logs.csv" and fields.exists() else []
     later = _names(lines[-1].split(",")) if lines else []
     return later if later[: len(names)] == names else names
+
+
+def _is_text(values: tuple[str, ...]) -> bool:
+    """Such as remarks, or PolyBeast's tuples of returns."""
+    return any(values) and not any(map(_NUMBER.fullmatch, values))
 
 
 def _numbers(values: tuple[str, ...], name: str, where: str, lines: list[int], decimal_comma: bool) -> np.ndarray:
