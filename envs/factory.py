@@ -54,6 +54,8 @@ class EnvFactory(EnvSource):
         except UsageError:
             raise
         except Exception as error:
+            if render_mode and "render_mode" in str(error):
+                raise UsageError(f"{env} cannot be drawn: it needs a render_mode argument, and render()") from error
             raise UsageError(f"cannot start {env}: {describe(error)}") from error
         self.task, self.ignores_mission = adapter.task, adapter.ignores_mission
         self._blank = None if wrapper or engine == "gymnasium" else blank_world(trial)

@@ -46,13 +46,15 @@ def _conversion(space: gym.Space, sample: Any, allow_codes: bool) -> tuple[Frame
         return "vector", lambda observation: np.asarray(spaces.flatten(space, observation), np.float32)
 
     sample, is_bytes = np.asarray(sample), space.dtype == np.uint8
+    if is_bytes and sample.dtype.kind == "f":
+        raise UsageError(f"the observation space says uint8, and the observations are {sample.dtype}")
     if allow_codes and is_bytes and space.shape[2:] == (3,) and (sample < VOCABULARY).all():
         return "cells", check_codes
 
     shape = np.atleast_3d(sample).shape
     channels = 0 if len(space.shape) == 3 and shape[0] < min(shape[1:]) else 2
     if is_bytes and min(np.delete(shape, channels)) >= SMALLEST_IMAGE:
-        return "image", lambda observation: np.moveaxis(np.atleast_3d(observation), channels, 0)
+        return "image", lambda observation: np.moveaxis(np.atleast_3d(np.asarray(observation, "u1")), channels, 0)
     bound = float(np.abs([space.low, space.high], dtype=float).max())
     scale = bound if 0 < bound <= 255 else 1.0  # a wider bound says little about the values
     return "planes", lambda observation: np.moveaxis(np.atleast_3d(observation), channels, 2).astype("f4") / scale

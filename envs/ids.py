@@ -7,7 +7,7 @@ import sys
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from torchbeast_ext.errors import UsageError, unknown
+from torchbeast_ext.errors import OWN_NAMES, UsageError, describe, unknown
 
 MULTI_ROOMS = [(7, 4), (10, 4), (7, 8), (10, 10), (12, 10)]  # rooms, largest side of a room
 RANDOM_DOOR_KEYS = [(5, 5, 100), (6, 5, 100), (8, 5, 250), (10, 9, 250)]  # side, view, step limit
@@ -54,8 +54,10 @@ def find_spec(env_id: str) -> EnvSpec:
             if error.name == "gym":
                 raise UsageError(OLD_API.format(env_id)) from error
             raise UsageError(f"cannot import {package!r} for {env_id}: {error}.{hint}") from error
+        except Exception as error:
+            raise UsageError(f"cannot import {package!r} for {env_id}: {describe(error)}") from error
     if name not in gym.registry:
         if module and "gym" in sys.modules:  # the module registered it with the other package
             raise UsageError(OLD_API.format(env_id))
-        raise unknown("environment", name, gym.registry)
+        raise UsageError(f"{unknown('environment', name, gym.registry)} {OWN_NAMES}")
     return gym.registry[name]

@@ -26,7 +26,7 @@ def draw(name, cases, recorded, runs, folder):
     if name == "csg-frames" and (run := folder_of(cases[0], 1, runs)).exists():
         yield subgoal_frames(torchbeast_ext.load(run), folder / f"{name}.png")
     for case in cases if name == "future-work" else ():
-        if case.task == cases[-1].task and "preset" not in case.settings and (run := folder_of(case, 1, runs)).exists():
+        if case.task == cases[-1].task and (run := folder_of(case, 1, runs)).exists():
             torchbeast_ext.coverage(run, episodes=4, out=(path := folder / f"coverage-{case.variant.lower()}.png"))
             yield path
 

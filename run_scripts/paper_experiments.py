@@ -68,7 +68,7 @@ def explored(agent, levels=50):
 
 
 FUTURE_TASKS = {"LavaCrossingS9N1": 0.85, "Dynamic-Obstacles-8x8": 0.85, "MultiRoom-N12-S10": 0.6}
-FUTURE_METHODS = {"Scout": {}, "OneRIDE": {"model": "oneride"}, "OneRIDE, `--preset thesis`": {"preset": "thesis"}}
+FUTURE_METHODS = {"Scout": {}, "OneRIDE": {"model": "oneride"}}
 
 PAPER_EXPERIMENTS = {
     "thesis-matched": [

@@ -205,3 +205,13 @@ def test_a_checkpoint_in_rides_layout_plays_and_is_never_resumed(train, tmp_path
     torch.save(content | {"model_state_dict": {}}, tmp_path / "theirs" / "model.tar")
     with pytest.raises(UsageError, match="only RIDE's and OneRIDE's"):
         torchbeast_ext.load(tmp_path / "theirs")
+
+
+def test_a_plot_leaves_out_the_first_episodes_and_the_runs_that_lack_a_column(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("matplotlib.axes.Axes.plot", lambda _, x, y, **__: drawn.append(y.tolist()))
+    (tmp_path / "a.csv").write_text("step,mean_episode_return,recent_return,episodes,x\n1,1,1,9,5\n2,0,0.2,100,6\n")
+    (tmp_path / "b.csv").write_text("step,mean_episode_return,recent_return,episodes\n1,1,1,9\n")
+    for column in ("return", "x"):
+        torchbeast_ext.plot(tmp_path, out=tmp_path / "x.svg", y=column)
+    assert drawn == [[0.2], [1], [5, 6]]

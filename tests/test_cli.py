@@ -59,6 +59,7 @@ def test_a_methods_help_shows_its_flags():
         ("train --env MiniGrid-KeyCoridorS3R1-v0", "Did you mean MiniGrid-KeyCorridorS3R1-v0"),
         (f"train --env {ENV} --total_steps 1.5", "--total_steps"),
         ("train", "env is required"),
+        ("train --resume --savedir elsewhere --xpid x", "elsewhere/x/model.tar does not exist"),
         ("eval nowhere", "no checkpoint"),
     ],
 )

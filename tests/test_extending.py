@@ -13,7 +13,7 @@ from PIL import Image
 from support import TESTS, log_rows, run, saved, trainer_for
 
 import torchbeast_ext
-from torchbeast_ext import UsageError
+from torchbeast_ext import TrainingError, UsageError
 from torchbeast_ext.analysis.attention import GLOW, Gaze
 from torchbeast_ext.bonuses.base import Bonus
 from torchbeast_ext.envs import make_vec
@@ -94,7 +94,7 @@ def test_mistakes_in_a_plugin_are_named(train, tmp_path):
         ({"plugin": tmp_path / "broken_plugin.py"}, "ZeroDivisionError.*line 2"),
         ({"plugin": tmp_path / "json.py"}, "name of another module"),
         ({"plugin": "own_parts", "model": "rnd", "embedding": "needy"}, "cannot build needy: .*'colour'"),
-        ({"model": "unheard-of"}, "needs --plugin"),
+        ({"model": "unheard-of"}, "registered: with --plugin"),
     ]:
         with pytest.raises(UsageError, match=message):
             train(**settings)
@@ -211,3 +211,66 @@ def test_a_bonus_alone_checks_its_input():
         StandaloneBonus("rapid", task, 4)
     with pytest.raises(UsageError, match="needs the panorama"):
         BonusWrapper(make_vec("MiniGrid-Empty-5x5-v0", 2, extras=["grid"]), "cbet")
+
+
+class Careless(Bonus):
+    def __init__(self, task, settings):
+        super().__init__(task, settings)
+        self.network = torch.nn.Linear(1, 1)
+
+    def forward(self, rollout):
+        return self.result(self.network(rollout.reward[..., None])[..., 0])
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        (lambda x: x, "must return two things"),
+        (lambda x: (x, {"a_loss": 1.0}), "must return two things"),
+        (lambda x: (x, {"a_loss": x.detach()}), "'a_loss' has no gradient"),
+        (lambda x: (x, {"total_loss": x}), "its own column 'total_loss'"),
+    ],
+)
+def test_a_mistake_in_a_bonus_is_named_and_the_run_can_be_tried_again(train, monkeypatch, result, message):
+    monkeypatch.setattr(Careless, "result", staticmethod(result), raising=False)
+    with pytest.raises(TrainingError, match=message):
+        train(model=f"{__name__}:Careless", xpid="x")
+    monkeypatch.setattr(Careless, "result", staticmethod(lambda x: (x, {"a_loss": x.square().mean()})))
+    assert train(model=f"{__name__}:Careless", xpid="x", loss_reduction="sum_time").frames == 640
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": Careless}, "register_method"),
+        ({"wrapper": [gym.Wrapper]}, "register_wrapper"),
+        ({"wrapper": "toys.py:Doubled"}, "leave out the .py"),
+        ({"env": "Mine-v0"}, "must be registered"),
+    ],
+)
+def test_a_part_that_is_not_registered_says_how(train, settings, message):
+    with pytest.raises(UsageError, match=message):
+        train(**settings)
+
+
+class Screen(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 255, (40, 40, 3), np.uint8), gym.spaces.Discrete(2)
+
+    def __init__(self, dtype):
+        self.picture = np.ones((40, 40, 3), dtype)
+
+    def reset(self, seed=None, options=None):
+        return self.picture, {}
+
+    def step(self, action):
+        return self.picture, 0.0, True, False, {}
+
+
+@pytest.mark.filterwarnings("ignore:.*render_mode")
+def test_a_pixel_task_takes_its_options_and_its_mistakes_are_named(train, tmp_path):
+    torchbeast_ext.register_env("Screen-v0", Screen, dtype="float64")
+    with pytest.raises(UsageError, match="says uint8, and the observations are float64"):
+        train(env="Screen-v0")
+    torchbeast_ext.register_env("Screen-v0", Screen, dtype="int64", max_episode_steps=5)
+    with pytest.raises(UsageError, match="cannot be drawn"):
+        torchbeast_ext.watch(train(env="Screen-v0", total_steps=1), tmp_path / "x.gif")

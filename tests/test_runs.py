@@ -142,6 +142,7 @@ def test_a_signal_to_the_group_saves_and_stops(train, tmp_path, number):
         train(preset="thesis", xpid="x", resume=True)
     os.killpg(process.pid, number)
     err = process.communicate(timeout=60)[1]
+    assert f"--resume --savedir {tmp_path} --xpid x" in err
     assert (process.returncode, "Traceback" in err) == (128 + number, False)
     assert saved(tmp_path / "x")["frames"] == int(log_rows(tmp_path / "x")[-1]["step"])
     assert meta(tmp_path / "x")["date_end"]

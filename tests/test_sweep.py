@@ -1,10 +1,12 @@
 import os
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
 from conftest import SMALL
-from support import assert_same_run, log_rows, meta, run, saved, start, wait_for
+from support import ENVIRONMENT, assert_same_run, log_rows, meta, run, saved, start, wait_for
 
 import torchbeast_ext
 from torchbeast_ext import UsageError
@@ -115,3 +117,17 @@ def test_wandb_gets_the_log_and_no_environment_variable(train, tmp_path, monkeyp
     record = next(folder.glob("wandb/offline-*/*.wandb")).read_bytes()
     assert all(word in record for word in (b"a-project", b"entropy_cost", log_rows(folder)[-1]["pg_loss"][:8].encode()))
     assert b"hunter2" not in record
+
+
+def test_a_sweep_in_python_speaks_up_and_makes_a_table(tmp_path):
+    code = f"""
+import torchbeast_ext as tb
+task = dict(env="MiniGrid-Empty-5x5-v0", total_steps=1, savedir={str(tmp_path)!r})
+print(tb.table(tb.sweep(model=["rnd", "ride"], fade=True, jobs=1, **task), format="latex"))
+tb.sweep(model="ride", fade=True, plugin="own_parts", **task)
+tb.train(**task)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=ENVIRONMENT)
+    assert "\\begin{tabular}{llrr" in done.stdout, done.stderr
+    assert "defaults differ in epochs, discounting, intrinsic_reward_coef, normalise_bonus." in done.stderr
+    assert all(words in done.stderr for words in ("[2/2]", "even if your own code has changed", "Finished after"))

@@ -13,6 +13,7 @@ from torchbeast_ext.errors import TrainingError, UsageError
 from torchbeast_ext.registry import register_env, register_method, register_network, register_policy, register_wrapper
 
 if TYPE_CHECKING:
+    from torchbeast_ext.analysis.runs import Paths
     from torchbeast_ext.runtime.loop import Result
     from torchbeast_ext.runtime.trained import TrainedAgent
     from torchbeast_ext.sweeps.sweep import Sweep
@@ -79,14 +80,15 @@ def coverage(run: str | os.PathLike[str], **options: Any) -> dict[str, dict[str,
     return coverage.coverage(load(run, options.pop("plugin", ())), **options)
 
 
-def table(*paths: str | os.PathLike[str], **options: Any) -> list[dict[str, Any]]:
-    """A row for each group of seeds among runs, sweeps and bare logs. Options: `at`, `solved`, `updates`."""
+def table(*paths: "Paths", format: str | None = None, **options: Any) -> Any:
+    """A dict for each group of seeds, or with `format` the text. Options: `at`, `solved`, `updates`."""
     from torchbeast_ext.analysis import table
 
-    return table.table(paths, **options)
+    rows = table.table(paths, **options)
+    return table.formatted(rows, format) if format else rows
 
 
-def plot(*paths: str | os.PathLike[str], out: str | os.PathLike[str], **options: Any) -> Path:
+def plot(*paths: "Paths", out: str | os.PathLike[str], **options: Any) -> Path:
     """Draw the learning curves of runs, sweeps and bare logs. Options: `x`, `y`, `updates`."""
     from torchbeast_ext.analysis import plot
 

@@ -3,12 +3,13 @@
 import functools
 import hashlib
 import inspect
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from numba import njit
+
+from torchbeast_ext.notices import log
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -34,4 +35,4 @@ def _version(folder: Path) -> str:
 @functools.cache
 def _warn_once() -> None:
     text = "No folder can hold compiled code, so every run compiles anew. Set NUMBA_CACHE_DIR to one that can."
-    logging.getLogger("torchbeast_ext").warning(text)
+    log.warning(text)

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+OWN_NAMES = "Your own must be registered: with --plugin, or in Python by running its code first."
+
 
 class UsageError(ValueError):
     """The request cannot be carried out as given."""

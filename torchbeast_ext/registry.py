@@ -1,13 +1,14 @@
 """Methods, networks, wrappers and environments by name. Built-in ones are imported on first use, so `list` is quick."""
 
-import logging
+import inspect
 import pkgutil
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium
 
-from torchbeast_ext.errors import UsageError, unknown
+from torchbeast_ext.errors import OWN_NAMES, UsageError, unknown
+from torchbeast_ext.notices import log
 
 
 class Entry(NamedTuple):
@@ -24,13 +25,15 @@ class Registry(dict[str, Entry]):
         if not callable(target):
             raise UsageError(f"the {self.kind} {name!r} must be a class or a function, not {target!r}")
         if name in self and isinstance(self[name].target, str):  # a name that a user chose may be built in later
-            logging.getLogger("torchbeast_ext").warning("Your %s %r replaces the built-in one.", self.kind, name)
+            log.warning("Your %s %r replaces the built-in one.", self.kind, name)
         self[name] = Entry(target, (target.__doc__ or "").strip().partition("\n")[0])
 
     def load(self, name: str) -> Any:
         """The object registered under `name`, or the one that `module:attribute` names."""
         if name not in self and ":" not in name:
-            raise UsageError(f"{unknown(self.kind, name, self)} Your own needs --plugin, or the form module:Name.")
+            raise UsageError(f"{unknown(self.kind, name, self)} {OWN_NAMES}")
+        if name not in self and name.partition(":")[0].endswith(".py"):
+            raise UsageError(f"{name} must name a module, so leave out the .py")
         target = self[name].target if name in self else name
         try:
             return pkgutil.resolve_name(target) if isinstance(target, str) else target
@@ -144,5 +147,7 @@ def register_wrapper(name: str, wrapper: Callable[[gymnasium.Env], gymnasium.Env
 
 
 def register_env(name: str, creator: Callable[..., gymnasium.Env], **options: Any) -> None:
-    """Make an environment available as `env=name`. The options are those of `gymnasium.register`."""
-    gymnasium.register(name, creator, **options)
+    """Make an environment available as `env=name`. `creator` gets the options that `gymnasium.register` lacks."""
+    own = {key: options.pop(key) for key in options.keys() - inspect.signature(gymnasium.register).parameters.keys()}
+    gymnasium.registry.pop(name, None)  # a notebook's cell may be run again
+    gymnasium.register(name, creator, kwargs=(options.pop("kwargs", None) or {}) | own, **options)

@@ -90,6 +90,11 @@ def refuse_changes(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
 def normalise(given: Mapping[str, Any]) -> dict[str, Any]:
     """Use our names, and the types that the command line would give."""
     values = {ALIASES.get(name, name): os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in given.items()}
+    for name, value in values.items():
+        if any(map(callable, value if isinstance(value, list | tuple) else [value])):
+            kind = {"model": "method", "env": "env", "wrapper": "wrapper"}.get(name)
+            kind = kind or ("policy" if name.endswith(("policy", "adversary")) else "network")
+            raise UsageError(f"{name} takes a name. Give your class one with torchbeast_ext.register_{kind}(name, cls)")
     if values.get("preset") == NO_PRESET:
         values["preset"] = None
     for name in ("wrapper", "plugin"):

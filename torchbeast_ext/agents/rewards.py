@@ -1,5 +1,7 @@
 """Runs a bonus for an agent: scales it, fades it, logs it, and trains its networks."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -43,9 +45,7 @@ class Rewards(nn.Module):
         if self.bonus is None or not isinstance(settings, BonusSettings):
             return reward, torch.zeros_like(reward), {}
 
-        bonus, losses = self.bonus(rollout)
-        if bonus.shape != reward.shape:
-            raise TrainingError(f"the bonus has shape {list(bonus.shape)}, not [T, B] = {list(reward.shape)}")
+        bonus, losses = _checked(self.bonus(rollout), reward.shape)
         if not (real := rollout.real).all():
             bonus, losses = bonus * real, {name: x * real if x.shape == real.shape else x for name, x in losses.items()}
         faded = stats["fade"] if settings.fade and not settings.no_reward else 1
@@ -57,4 +57,15 @@ class Rewards(nn.Module):
     def learn(self, losses: dict[str, Tensor]) -> dict[str, float]:
         if not (self.optimizer and losses):
             return {}
+        if detached := [name for name, loss in losses.items() if not loss.requires_grad]:
+            raise TrainingError(f"the bonus's loss {detached[0]!r} has no gradient. Detach the bonus alone")
         return self.optimizer.step({name: reduce(x, self.settings.loss_reduction) for name, x in losses.items()})
+
+
+def _checked(result: Any, shape: torch.Size) -> tuple[Tensor, dict[str, Tensor]]:
+    match result:
+        case Tensor() as bonus, dict() as losses if all(isinstance(loss, Tensor) for loss in losses.values()):
+            if bonus.shape != shape:
+                raise TrainingError(f"the bonus has shape {list(bonus.shape)}, not [T, B] = {list(shape)}")
+            return bonus, losses
+    raise TrainingError("a bonus's forward must return two things: a tensor [T, B], and a dict of losses as tensors")

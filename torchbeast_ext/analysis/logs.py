@@ -1,7 +1,6 @@
 """Reads a logs.csv: ours, upstream's, one that is still being written, or one that a spreadsheet has saved again."""
 
 import csv
-import logging
 import re
 from itertools import zip_longest
 from pathlib import Path
@@ -9,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from torchbeast_ext.errors import UsageError
+from torchbeast_ext.notices import log
 
-log = logging.getLogger("torchbeast_ext")
 Columns = dict[str, np.ndarray]
 
 MAX_BYTES = 2**30

@@ -1,6 +1,5 @@
 """Learning curves: a panel for each task, and a line for each group of seeds."""
 
-import logging
 import math
 import os
 from pathlib import Path
@@ -13,9 +12,9 @@ from matplotlib.lines import Line2D
 
 from torchbeast_ext.analysis.figures import figure, figure_path
 from torchbeast_ext.analysis.runs import Group, Paths, find_groups, interval
-from torchbeast_ext.errors import UsageError
+from torchbeast_ext.errors import UsageError, unknown
+from torchbeast_ext.notices import log
 
-log = logging.getLogger("torchbeast_ext")
 POINTS, MAX_PANELS, MAX_LINES = 300, 60, 40
 AXES = {"frames": "Frames", "seconds": "Seconds"}
 DASHES = ("-", "--", ":", "-.")
@@ -33,6 +32,8 @@ def draw(groups: list[Group], path: Path, x: str = "frames", y: str = "return", 
     tasks, labels = list(dict.fromkeys(g.task for g in groups)), list(dict.fromkeys(g.label for g in groups))
     if x not in AXES:
         raise UsageError(f"x must be frames or seconds, not {x!r}")
+    if y not in (logged := {"return", *(name for group in groups for run in group.runs for name in run.columns)}):
+        raise unknown("column", y, sorted(logged))
     if len(tasks) > MAX_PANELS or len(labels) > MAX_LINES:
         raise UsageError(f"a plot holds {MAX_PANELS} tasks and {MAX_LINES} methods at most. Name fewer runs")
     styles: dict[str, Any] = {
@@ -58,11 +59,15 @@ def _draw_group(axes: Axes, group: Group, x: str, y: str, updates: int | None, s
     """The mean and its interval, as far as every run goes. From there each goes on alone, to a dot at its end."""
     curves = []
     for run in group.runs:
-        along, values = (run.curve(x), run.curve(y, updates)) if run.frames else np.empty((2, 0))
-        if (known := np.isfinite(values) & np.isfinite(along)).any():
+        has_it = run.frames and y in (*run.columns, "return")
+        along, values = (run.curve(x), run.curve(y, updates)) if has_it else np.empty((2, 0))
+        known = np.isfinite(values) & np.isfinite(along)
+        if y == "return" and "episodes" in run.columns and (full := run.window_is_full(None)).any():
+            known &= full  # the first episodes to end are the shortest, so mostly wins
+        if known.any():
             curves.append((along[known], values[known]))
         else:
-            log.info("%s has no value of %s yet, and is left out.", run.path, y)
+            log.info("%s has no value of %s, and is left out.", run.path, y)
     if not curves:
         return
     first, last = max(along[0] for along, _ in curves), min(along[-1] for along, _ in curves)

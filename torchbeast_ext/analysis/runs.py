@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from torchbeast_ext.analysis.logs import RETURN, Columns, read_log
 from torchbeast_ext.errors import UsageError, unknown
 from torchbeast_ext.resolve import INCIDENTAL
 
-Paths = Sequence[str | os.PathLike[str]]
+Paths = str | os.PathLike[str] | Iterable["Paths"]
 EPISODES, THESIS_UPDATES = 100, 50  # the two windows
 IGNORED = {"seed", "run_id", "engine", "disable_checkpoint", *INCIDENTAL}
 
@@ -78,10 +78,17 @@ def _trailing_sums(values: np.ndarray, window: int) -> np.ndarray:
     return totals[1:] - totals[np.maximum(np.arange(1, len(totals)) - min(window, len(values)), 0)]
 
 
-def _log_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+def _each(paths: Paths) -> Iterator[Path]:
+    if isinstance(paths, str | os.PathLike):
+        yield Path(paths).expanduser()
+    else:
+        yield from (path for part in paths for path in _each(part))
+
+
+def _log_files(paths: Paths) -> list[Path]:
     """A folder stands for the runs in and below it, or if it has none, for its own CSV files."""
     files: dict[Path, Path] = {}
-    for path in (Path(path).expanduser() for path in paths):
+    for path in _each(paths):
         found = [path] if path.is_file() else sorted(path.rglob("logs.csv")) or sorted(path.glob("*.csv"))
         if not found:
             raise UsageError(f"there is no log at {path}")

@@ -12,7 +12,7 @@ import numpy as np
 from tabulate import tabulate
 
 from torchbeast_ext.analysis.runs import Group, Paths, Run, find_groups, interval
-from torchbeast_ext.errors import UsageError
+from torchbeast_ext.errors import UsageError, unknown
 
 Row = dict[str, Any]
 
@@ -79,10 +79,16 @@ def formatted(rows: list[Row], style: str) -> str:
         writer.writeheader()
         writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
         return text.getvalue().rstrip("\n")
+    if style not in _STYLES:
+        raise unknown("format", style, [*_STYLES, "csv", "json"])
     layout, escape = _STYLES[style]
     cells = [_in_words(row, lambda text: escape("".join(c if c.isprintable() else " " for c in text))) for row in rows]
     shown = {title: [row[title] for row in cells] for title in cells[0] if any(row[title] for row in cells)}
-    return tabulate(shown, "keys", layout, disable_numparse=True)
+    titles = [
+        f"{title} (95% interval)" if title == "Return" and "(" in "".join(shown[title]) else title for title in shown
+    ]
+    sides = ["left" if title in ("Task", "Method") else "right" for title in shown]
+    return tabulate(shown, titles, layout, disable_numparse=True, colalign=sides)
 
 
 _STYLES: dict[str, tuple[str, Callable[[str], str]]] = {

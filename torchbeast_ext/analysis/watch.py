@@ -1,7 +1,6 @@
 """Records episodes as a GIF."""
 
 import io
-import logging
 import os
 from collections.abc import Sequence
 from contextlib import closing
@@ -16,10 +15,9 @@ from torchbeast_ext.analysis.episodes import Episode
 from torchbeast_ext.analysis.episodes import episodes as play
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.files import write_atomically
+from torchbeast_ext.notices import log
 from torchbeast_ext.runtime import threads
 from torchbeast_ext.runtime.trained import TrainedAgent
-
-log = logging.getLogger("torchbeast_ext")
 
 WIDTH = 400  # pixels, at least
 LARGEST_TILE = 28  # `minigrid` draws each pixel of a new tile in Python

@@ -14,10 +14,7 @@ def table(parser: Parser, argv: Sequence[str]) -> None:
     parser.add_argument("--format", choices=["terminal", "markdown", "csv", "latex", "json"], default="terminal")
     parser.add_argument("--json", action="store_const", dest="format", const="json", help="--format json.")
     flags = parser.read(argv)
-    from torchbeast_ext.analysis.table import formatted
-
-    style = flags.pop("format")
-    print(formatted(torchbeast_ext.table(*flags.pop("paths"), **flags), style))
+    print(torchbeast_ext.table(flags.pop("paths"), **flags))
 
 
 def plot(parser: Parser, argv: Sequence[str]) -> None:

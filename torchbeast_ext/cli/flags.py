@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from torchbeast_ext import resolve
-from torchbeast_ext.cli.shell import Parser, count, log, with_underscores
+from torchbeast_ext.cli.shell import Parser, count, with_underscores
+from torchbeast_ext.notices import log
 from torchbeast_ext.settings import Settings
 
 # Upstream's flags that change nothing here, or nothing for a method that lacks them, and why.

@@ -10,8 +10,9 @@ from typing import Any
 from torchbeast_ext import plugins, processes
 from torchbeast_ext.cli import monobeast
 from torchbeast_ext.cli.flags import add_settings
-from torchbeast_ext.cli.shell import Parser, command, log
+from torchbeast_ext.cli.shell import Parser, command
 from torchbeast_ext.errors import TrainingError, UsageError
+from torchbeast_ext.notices import log
 from torchbeast_ext.remote.addresses import Tls, numbered
 from torchbeast_ext.resolve import resolve, validated
 from torchbeast_ext.settings import ENV_SETTINGS, Settings

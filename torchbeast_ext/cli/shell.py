@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from torchbeast_ext.errors import TrainingError, UsageError, unknown
-
-log = logging.getLogger("torchbeast_ext")
+from torchbeast_ext.notices import log
 
 
 class Parser(argparse.ArgumentParser):

@@ -18,7 +18,7 @@ MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg",)}
 
 def reduce(per_step: Tensor, how: str) -> Tensor:
     """[T, B] losses -> one number, by the `loss_reduction` setting."""
-    if how == "mean":
+    if how == "mean" or not per_step.dim():
         return per_step.mean()
     return per_step.sum() / per_step.shape[1] if how == "sum_time" else per_step.sum()
 

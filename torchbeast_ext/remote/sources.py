@@ -1,6 +1,5 @@
 """Finds out what the servers have, and stands in for `EnvFactory`."""
 
-import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -11,6 +10,7 @@ import grpc
 from torchbeast_ext.envs.batch import EnvBatch, EnvSource, Request, Task
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import EnvironmentFailure, UsageError
+from torchbeast_ext.notices import log
 from torchbeast_ext.remote import codec, protocol
 from torchbeast_ext.remote.addresses import Address, Tls, numbered
 from torchbeast_ext.remote.batches import NestReader, RemoteBatch, SavingBatch, UpstreamBatch, decode_upstream_step
@@ -18,7 +18,6 @@ from torchbeast_ext.remote.protocol import messages
 from torchbeast_ext.remote.streams import GrpcStreams, printable
 from torchbeast_ext.settings import ENV_SETTINGS
 
-log = logging.getLogger("torchbeast_ext")
 UPSTREAM_SERVERS, UPSTREAM_ACTIONS = 4, 6  # upstream's defaults
 UNKNOWN_ENV = "remote"
 

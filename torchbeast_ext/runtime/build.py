@@ -1,6 +1,5 @@
 """From settings to environments and an agent."""
 
-import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,12 +14,12 @@ from torchbeast_ext.bonuses.base import Bonus
 from torchbeast_ext.envs.batch import EnvBatch, EnvSource, Levels, Request, Task
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import UsageError
+from torchbeast_ext.notices import log
 from torchbeast_ext.registry import METHODS
 from torchbeast_ext.runtime.seeds import first_level_seed
 from torchbeast_ext.runtime.threads import torch_threads
 from torchbeast_ext.settings import ENV_SETTINGS, Settings
 
-log = logging.getLogger("torchbeast_ext")
 MAX_ROLLOUT_VALUES = 2**31
 
 

@@ -1,6 +1,5 @@
 """Decides where the networks run."""
 
-import logging
 import time
 from contextlib import closing
 
@@ -10,11 +9,11 @@ from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Agent
 from torchbeast_ext.envs.batch import EnvSource
 from torchbeast_ext.errors import TrainingError, UsageError
+from torchbeast_ext.notices import log
 from torchbeast_ext.runtime import build, threads
 from torchbeast_ext.runtime.trainer import Trainer
 from torchbeast_ext.settings import Settings
 
-log = logging.getLogger("torchbeast_ext")
 GPU = "cuda"
 SMALL_AGENT = 400_000  # parameters; below this the time goes into calls, and a trial would cost more than it saves
 MARGIN = 1.25  # how much faster the GPU must be, so that noise seldom decides

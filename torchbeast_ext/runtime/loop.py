@@ -1,6 +1,7 @@
 """The training loop behind `train` and every launcher."""
 
 import copy
+import shlex
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
@@ -10,14 +11,14 @@ from typing import Any
 
 import torch
 
-from torchbeast_ext import checkpoint, cores, replicas
+from torchbeast_ext import checkpoint, cores, notices, replicas
 from torchbeast_ext.envs.batch import EnvSource
-from torchbeast_ext.errors import EnvironmentFailure, within_memory
+from torchbeast_ext.errors import EnvironmentFailure, TrainingError, UsageError, within_memory
 from torchbeast_ext.resolve import refuse_changes, resolve, resolve_resumed
 from torchbeast_ext.runtime import build, devices, distributed, threads
 from torchbeast_ext.runtime.evaluation import evaluate
 from torchbeast_ext.runtime.recorder import Recorder
-from torchbeast_ext.runtime.run_folder import saved_settings
+from torchbeast_ext.runtime.run_folder import checkpoint_named, saved_settings
 from torchbeast_ext.runtime.scores import Scores
 from torchbeast_ext.runtime.seeds import first_level_seed
 from torchbeast_ext.runtime.signals import DeferredSignals
@@ -43,7 +44,7 @@ def train(
     given: Mapping[str, Any], launcher_defaults: Mapping[str, Any] | None = None, source: EnvSource | None = None
 ) -> Result:
     """Train with the settings `given`, on `source` if there is one. Nothing is written until all has been checked."""
-    with within_memory(), ExitStack() as stack:
+    with notices.shown(), within_memory(), ExitStack() as stack:
         stack.enter_context(build.announcing_compilation())
         stack.enter_context(distributed.joined())
         stack.enter_context(torch.random.fork_rng([]))
@@ -79,6 +80,10 @@ def _prepare(
     """The environments, the settings, and whether the run is new."""
     wanted = {**launcher_defaults, **given}
     if not (wanted.get("resume") and (saved := saved_settings(wanted))):
+        if wanted.get("resume") and "env" not in wanted:
+            raise UsageError(
+                f"{checkpoint_named(wanted)} does not exist. Check --savedir, or give --env to start afresh"
+            )
         return *build.make_factory(resolve(wanted), source), True
     source, settings = build.make_factory(resolve_resumed(saved, given), source)
     added_since = {name: field.default for name, field in type(settings).model_fields.items()}
@@ -117,6 +122,9 @@ class _Run:
         reached = self.scores.reached(self.settings.stop_at_return)
         verb = "Reached the return" if reached else "Finished" if self._finished() else "Stopped"
         self.recorder.say(f"{verb} after {frames:,} frames and {self.seconds:.1f} s: return {recent:.3f}.")
+        if not (self._finished() or self.settings.disable_checkpoint):
+            place = shlex.join(["--savedir", str(self.recorder.path.parent), "--xpid", self.recorder.path.name])
+            self.recorder.say(f"It is saved. To go on, train with --resume {place}")
         return Result(self.recorder.path, frames, self.seconds, recent, reached)
 
     def _loop(self, signals: DeferredSignals) -> None:
@@ -127,6 +135,10 @@ class _Run:
             stats = losses | rollout.stats
             total_loss = sum(value for name, value in stats.items() if name.endswith("_loss"))
             row: dict[str, Any] = {"step": self.trainer.frames, **self.scores.add(rollout), "total_loss": total_loss}
+            if taken := stats.keys() & {*row, "seconds"}:
+                raise TrainingError(
+                    f"the log has its own column {taken.pop()!r}. Give that loss or figure another name"
+                )
             row |= stats | {"eval_return": None, "eval_success_rate": None}
             try:
                 row |= self._evaluate_if_due()

@@ -1,18 +1,16 @@
 """All that a run writes and says. Of several learners, the first alone does so."""
 
-import logging
 import os
 from pathlib import Path
 from typing import Any
 
 from torchbeast_ext import replicas
 from torchbeast_ext.envs.batch import EnvSource
+from torchbeast_ext.notices import log
 from torchbeast_ext.runtime.dashboards import Dashboards
 from torchbeast_ext.runtime.progress import Progress
 from torchbeast_ext.runtime.run_folder import RunFolder
 from torchbeast_ext.settings import Settings
-
-log = logging.getLogger("torchbeast_ext")
 
 
 class Recorder:

@@ -22,13 +22,20 @@ from torchbeast_ext.settings import Settings
 LATEST = "latest"
 
 
+def checkpoint_named(given: Mapping[str, Any]) -> Path:
+    if not given.get("xpid"):
+        raise UsageError("--resume needs the --xpid of the run (latest names the newest), and --savedir its parent")
+    return expand(_savedir(given)) / str(given["xpid"]) / checkpoint.FILE_NAME
+
+
 def saved_settings(given: Mapping[str, Any]) -> dict[str, Any] | None:
     """The settings in the checkpoint of the run that `savedir` and `xpid` name, wherever it was made."""
-    if not given.get("xpid"):
-        raise UsageError("--resume needs the --xpid of the run (latest names the newest)")
-    savedir = os.fspath(given.get("savedir", Settings.model_fields["savedir"].default))
-    path = expand(savedir) / str(given["xpid"]) / checkpoint.FILE_NAME
-    return checkpoint.load(path)["flags"] | {"savedir": savedir} if path.exists() else None
+    path = checkpoint_named(given)
+    return checkpoint.load(path)["flags"] | {"savedir": _savedir(given)} if path.exists() else None
+
+
+def _savedir(given: Mapping[str, Any]) -> str:
+    return os.fspath(given.get("savedir", Settings.model_fields["savedir"].default))
 
 
 class RunFolder:
@@ -43,7 +50,7 @@ class RunFolder:
 
     @classmethod
     def claim(cls, settings: Settings) -> "RunFolder":
-        """Make and lock the folder. One that holds anything is refused, unless it is to be resumed."""
+        """Make and lock the folder. One that holds any results is refused, unless it is to be resumed."""
         parent = expand(settings.savedir)
         parent.mkdir(parents=True, exist_ok=True)
         path = parent / settings.xpid if settings.xpid else _new_folder(parent)
@@ -65,12 +72,13 @@ class RunFolder:
     def _check_contents(self, resume: bool) -> None:
         if not any((self.path / name).exists() for name in ("meta.json", "logs.csv", "model.tar")):
             return
-        if not resume:
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            self._meta = dict(json.loads((self.path / "meta.json").read_bytes()))
+        began = any(path.exists() and path.stat().st_size for path in (self._log_path, self.checkpoint_path))
+        if not resume and (began or "format_version" not in self._meta):
             raise UsageError(
                 f"{self.path} already holds a run. Add --resume to go on with it, or choose another --xpid"
             )
-        with suppress(FileNotFoundError, ValueError):
-            self._meta = json.loads((self.path / "meta.json").read_bytes())
         if self.checkpoint_path.exists():
             return
         if "format_version" not in self._meta:

@@ -3,12 +3,13 @@
 import hashlib
 import math
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
 from torchbeast_ext.errors import UsageError, unknown
-from torchbeast_ext.resolve import INCIDENTAL, normalise, resolve, settings_class
+from torchbeast_ext.resolve import INCIDENTAL, defaults, normalise, resolve, settings_class
 
 MAX_RUNS = 10_000
 LISTS = ("wrapper", "plugin")  # one run's value is a list already
@@ -40,6 +41,15 @@ def expand(given: Mapping[str, Any]) -> list[dict[str, Any]]:
     for name in axes.keys() - known:
         raise unknown("setting", name, known)
     return [run | {"xpid": xpid, "resume": True} for xpid, run in runs.items()]
+
+
+def unequal_defaults(runs: list[dict[str, Any]]) -> list[str]:
+    """The settings that two of the methods have, with other defaults, and that the sweep does not set."""
+    values = defaultdict(set)
+    for run in {run["model"]: run for run in runs}.values():
+        for name, value in defaults(run).items():
+            values[name].add(repr(run.get(name, value)))
+    return [name for name, distinct in values.items() if len(distinct) > 1 and not any(name in run for run in runs)]
 
 
 def name_of(run: Mapping[str, Any]) -> str:

@@ -11,14 +11,14 @@ from typing import Any
 
 import gymnasium
 
-from torchbeast_ext import registry
+from torchbeast_ext import notices, registry
 from torchbeast_ext.envs.ids import find_spec
 from torchbeast_ext.errors import TrainingError, UsageError
 from torchbeast_ext.files import expand
+from torchbeast_ext.notices import log
 from torchbeast_ext.runtime import loop
 from torchbeast_ext.sweeps import grid, pool, slurm
 
-log = logging.getLogger("torchbeast_ext")
 OUTPUT = "out.log"
 BUDGET = {"total_steps", "stop_at_return"}  # the other settings that matter are in the folder's name
 
@@ -28,7 +28,12 @@ class Sweep:
     finished: list[Path]  # run folders, those of earlier calls included
     failed: dict[Path, str]  # with the cause
 
+    def __iter__(self) -> Iterator[Path]:
+        """So that `table` and `plot` take it."""
+        return iter(self.finished)
 
+
+@notices.shown()
 def sweep(given: Mapping[str, Any], jobs: int | None = None, sbatch: Mapping[str, Any] | None = None) -> Sweep:
     if jobs is not None and not 1 <= jobs <= grid.MAX_RUNS:
         raise UsageError(f"jobs must be from 1 to {grid.MAX_RUNS:,}, not {jobs}")
@@ -38,6 +43,10 @@ def sweep(given: Mapping[str, Any], jobs: int | None = None, sbatch: Mapping[str
     specs = {env: find_spec(env) for env in {run["env"] for run in runs.values()}}
     pending = [path for path, run in runs.items() if not _is_finished(path, run)]
     log.info("%d runs, of which %d are finished already.", len(runs), len(runs) - len(pending))
+    if len(pending) < len(runs) and (any(registry.additions()) or given.get("plugin")):
+        log.warning("Finished runs are kept, even if your own code has changed. To redo them, use another savedir.")
+    if unequal := grid.unequal_defaults(list(runs.values())):
+        log.info("The methods' defaults differ in %s. Set those to compare them on equal terms.", ", ".join(unequal))
 
     calls = [partial(_train, runs[path], path, registry.additions(), specs[runs[path]["env"]]) for path in pending]
     unfinished, failed = set(pending), {}
