@@ -13,7 +13,7 @@ CoreState = tuple[Tensor, ...]
 WIDEST_IN_ONE_CALL = 256  # torch adds up the weight gradient at every step, which is slow once that outgrows the cache
 
 # What two extra inputs add to the input, forget, candidate and output gates: one wipes the cell, and one holds it.
-_OVERRIDES = 1e4 * torch.tensor([[-1.0, -1.0], [-1.0, 1.0], [0.0, 0.0], [0.0, 0.0]])
+_OVERRIDES = 1e20 * torch.tensor([[-1.0, -1.0], [-1.0, 1.0], [0.0, 0.0], [0.0, 0.0]])
 
 
 class EpisodicLSTM(nn.LSTM):

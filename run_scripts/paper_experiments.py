@@ -1,5 +1,7 @@
 """The experiments behind the papers' tables and figures, with the figures that the papers give."""
 
+from pathlib import Path
+
 from cases import Case, minigrid
 from csg_checks import readability
 
@@ -69,6 +71,7 @@ def explored(agent, levels=50):
 
 FUTURE_TASKS = {"LavaCrossingS9N1": 0.85, "Dynamic-Obstacles-8x8": 0.85, "MultiRoom-N12-S10": 0.6}
 FUTURE_METHODS = {"Scout": {}, "OneRIDE": {"model": "oneride"}}
+ACROSS_EPISODES = str(Path(__file__).with_name("across_episodes.py"))
 
 PAPER_EXPERIMENTS = {
     "thesis-matched": [
@@ -85,7 +88,7 @@ PAPER_EXPERIMENTS = {
         )
     ],
     "thesis-seven-rooms": [
-        thesis("MultiRoom-N7-S4", model, 3, (0.6, 5_000_000), published=figure)
+        thesis("MultiRoom-N7-S4", model, 3, (0.6, 3_500_000), published=figure)
         for model, figure in {"oneride": "0.6 at 2.9M", "ride": "0.6 at 4.4M"}.items()
     ],
     "thesis-adversarial": [
@@ -96,14 +99,23 @@ PAPER_EXPERIMENTS = {
         for side, (_, best, returns) in TABLE_I.items()
         for model in returns
     ],
-    "csg-preset": [door_key(5, model, goal, 5_000_000, preset="csg-paper") for model, goal in TABLE_I[5][2].items()],
+    "csg-preset": [
+        door_key(5, model, goal, 5_000_000, preset="csg-paper")._replace(seeds=3 if model == "csg" else 1)
+        for model, goal in TABLE_I[5][2].items()
+    ],
     "csg-full-budgets": [
         door_key(side, model, goal, frames, stops=False, preset="csg-paper")
         for side, (frames, _, returns) in TABLE_I.items()
         for model, goal in returns.items()
     ],
     "csg-frames": [door_key(8, "csg", 0.88, 400_000, stops=False)._replace(seeds=1, checks=readability)],
-    "ride-beside-upstream": [thesis("MultiRoom-N2-S4", "ride", 3, (0.75, 1_000_000), "ours")],
+    "ride-beside-upstream": [
+        thesis("MultiRoom-N2-S4", model, 3, (0.75, 1_000_000), variant, **settings)
+        for variant, model, settings in [
+            ("ours", "ride", {}),
+            ("ours, paired across episodes", "across_episodes:RideAcrossEpisodes", {"plugin": ACROSS_EPISODES}),
+        ]
+    ],
     "ride-readme": [ride_readme(task, "ride") for task in RIDE_README],
     "ride-baselines": [ride_readme("MultiRoom-N7-S4", model, figure) for model, figure in RIDE_BASELINES.items()],
     "future-work": [

@@ -72,13 +72,20 @@ def mean_with_interval(values, digits=3):
 
 def returns_table(name, recorded):
     """A row for each case, at the end of its budget."""
-    lines = [["Run", "Frames", "Return", "Each seed", "Published", "To reach", "Frames, each seed", "Last bonus"]]
+    lines = [["Run", "Frames", "Return", "Each seed", "Published", "To reach", "Frames, each seed"]]
     for case, rows in cases_with_rows(name, recorded):
-        returns, bonuses = [float(row["train_return"]) for row in rows], [curve(row, "bonus")[-1] for row in rows]
+        returns = [float(row["train_return"]) for row in rows]
         times = ", ".join(short(int(row["solved_at"])) if row["solved_at"] else "–" for row in rows)
         figures = [mean_with_interval(returns), ", ".join(f"{value:.2f}" for value in returns), case.published]
-        bonus = mean_with_interval(1000 * np.array(bonuses), 2)
-        lines.append([label(name, case), short(int(rows[0]["frames"])), *figures, str(case.goal), times, bonus])
+        lines.append([label(name, case), short(int(rows[0]["frames"])), *figures, str(case.goal), times])
+    return markdown(lines)
+
+
+def bonus_table(name, recorded):
+    lines = [["1,000 × the intrinsic reward a step", "Over the first tenth of the run", "Over the last tenth"]]
+    for case, rows in cases_with_rows(name, recorded):
+        tenths = 1000 * np.array([curve(row, "bonus") for row in rows]).reshape(len(rows), 10, -1).mean(2)
+        lines.append([label(name, case), mean_with_interval(tenths[:, 0], 2), mean_with_interval(tenths[:, -1], 2)])
     return markdown(lines)
 
 
@@ -139,7 +146,7 @@ def best_trials():
 
 
 TABLES = {"results": frames_table, "checks": checks_table, "methods": methods_table, "search": search_table}
-TABLES |= {"returns": returns_table, "headline": headline_table, "coverage": coverage_table}
+TABLES |= {"returns": returns_table, "headline": headline_table, "coverage": coverage_table, "bonus": bonus_table}
 
 
 def report(name, recorded):
@@ -147,6 +154,7 @@ def report(name, recorded):
     case = EXPERIMENTS[name][0]
     kinds = [returns_table if case.updates else methods_table if name == "methods" else frames_table]
     kinds += [coverage_table if "agent seen" in recorded[0] else checks_table] * bool(case.checks)
+    kinds += [bonus_table] * (name == "thesis-seven-rooms")
     return "\n".join(kind(name, recorded) for kind in kinds)
 
 

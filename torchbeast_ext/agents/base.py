@@ -81,7 +81,7 @@ def choose(logits: Tensor, generator: torch.Generator | None) -> Tensor:
     """A sample from each row's softmax, or with no generator the likeliest. [..., A] -> [...]."""
     if generator is None:
         return logits.argmax(-1)
-    odds, draws = logits.softmax(-1).numpy(), torch.rand(logits.shape[:-1], generator=generator).numpy()
+    odds, draws = logits.detach().softmax(-1).numpy(), torch.rand(logits.shape[:-1], generator=generator).numpy()
     return torch.from_numpy(_at_quantiles(odds.reshape(draws.size, -1), draws.ravel()).reshape(draws.shape))
 
 
