@@ -26,7 +26,7 @@ def losses(folder):
 
 
 def test_every_method_computes_the_same_on_another_device_and_moves_between_them(tmp_path):
-    common = SMALL | {"savedir": str(tmp_path)}
+    common = SMALL | {"savedir": str(tmp_path), "bfloat16": False}
     runs = [common | case | {"xpid": name, "devices": ["far", "cpu", "far"]} for name, case in CASES.items()]
     run(json.dumps([*runs, common | {"xpid": "auto", "devices": ["auto"]}]), module="far_device")
     assert meta(tmp_path / "auto")["args"]["device"] == "cpu"  # the stand-in is slow

@@ -109,7 +109,7 @@ class Settings(BaseModel):
     lstm_layers: Annotated[int, Field(ge=1, le=8)] = 1
     """The layers of that core."""
     bfloat16: bool = False
-    """Let that core multiply in bfloat16, on a CPU that is faster at it. Weights and sums stay in float32."""
+    """Let that core multiply in bfloat16, on a CPU that is faster at it. Weights and cells stay in float32."""
     num_input_frames: Annotated[int, Field(ge=1, le=64)] = 1
     """How many of the episode's latest frames it reads."""
     use_fullobs_policy: bool = False
