@@ -9,7 +9,7 @@ packages = {*find_packages(include=["torchbeast_ext*"]), *(f"torchbeast_ext.{nam
 
 setup(
     name="torchbeast_ext",
-    version="0.3.0",
+    version="0.4.0",
     description="Fast research on exploration in sparse-reward, procedurally generated worlds",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

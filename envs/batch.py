@@ -114,6 +114,7 @@ class EnvSource(ABC):
 
     task: Task
     engine: str
+    code = ""  # a digest of the task's code, where that is known
     ignores_mission = False  # whether the task has a mission text, which frames leave out
     episodic_life = False  # whether it is Atari, with an episode for each life
     render_mode: str | None = None

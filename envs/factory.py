@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
@@ -22,6 +23,7 @@ from torchbeast_ext.envs.gym_batch import GymBatch
 from torchbeast_ext.envs.ids import OLD_API, find_spec
 from torchbeast_ext.envs.workers import WorkerBatch
 from torchbeast_ext.errors import UsageError, describe
+from torchbeast_ext.fingerprints import fingerprint
 from torchbeast_ext.registry import WRAPPERS
 
 Wrapper = Callable[[gym.Env], gym.Env]
@@ -41,7 +43,7 @@ class EnvFactory(EnvSource):
         render_mode: str | None = None,
         episodic_life: bool = False,
     ) -> None:
-        spec, self.render_mode = find_spec(env), render_mode
+        spec, self.render_mode, self.code = find_spec(env), render_mode, task_code(env, wrapper)
         if render_mode:
             spec, engine = replace(spec, kwargs=spec.kwargs | {"render_mode": render_mode}), "gymnasium"
         self.episodic_life = episodic_life and spec.entry_point == atari.ENTRY_POINT
@@ -75,6 +77,20 @@ class EnvFactory(EnvSource):
         return WorkerBatch(make, num_envs, num_workers) if num_workers else make(num_envs)
 
 
+def task_code(env: str, wrapper: Sequence[str] = ()) -> str:
+    """A digest of what an id and some wrappers' names stand for in this process."""
+    spec = find_spec(env)
+    registration = spec.kwargs, spec.max_episode_steps, spec.additional_wrappers
+    return fingerprint(_creator(spec), registration, *map(WRAPPERS.load, wrapper))
+
+
+def _creator(spec: EnvSpec) -> Any:
+    try:
+        return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    except Exception as error:
+        raise UsageError(f"cannot start {spec.id}: {describe(error)}") from error
+
+
 def make_vector_env(env_id: str, num_envs: int, view_size: int | None, extras: Collection[str]) -> VectorEnv:
     if num_envs < 1:
         raise UsageError(f"num_envs must be at least 1, not {num_envs}")
@@ -90,8 +106,7 @@ def make_vector_env(env_id: str, num_envs: int, view_size: int | None, extras: C
 
 def make_env(spec: EnvSpec, wrappers: Sequence[Wrapper], view_size: int | None, episodic_life: bool = False) -> gym.Env:
     """One ordinary Gymnasium environment."""
-    creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-    if inspect.isclass(creator) and not issubclass(creator, gym.Env):
+    if inspect.isclass(creator := _creator(spec)) and not issubclass(creator, gym.Env):
         raise UsageError(OLD_API.format(spec.id))
     if view_size is not None and (view_size < 3 or view_size % 2 == 0):
         raise UsageError(f"the view size must be odd and at least 3, not {view_size}")

@@ -6,12 +6,10 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tarfile
 
 import pytest
-from support import ENVIRONMENT, ROOT, TESTS, log_rows, meta, run
+from support import ENVIRONMENT, ROOT, meta, run
 
-import torchbeast_ext
 from torchbeast_ext.registry import METHODS
 
 LAYERS = [
@@ -105,15 +103,3 @@ def test_the_docs_run(page, tmp_path):
         call(sys.executable, "-c", block, cwd=tmp_path)
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / link).exists()
-
-
-@pytest.mark.parametrize("name", ["scout", "oneride", "csg"])
-def test_a_run_of_format_1_opens_and_resumes(tmp_path, name):
-    with tarfile.open(TESTS / "format-1" / f"{name}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    agent, rows = torchbeast_ext.load(tmp_path / name), log_rows(tmp_path / name)
-    assert agent.evaluate(50).mean_return > 0.8
-    result = torchbeast_ext.train(
-        savedir=tmp_path, xpid=name, resume=True, total_steps=agent.frames + 1, stop_at_return=None
-    )
-    assert log_rows(result)[:-1] == rows

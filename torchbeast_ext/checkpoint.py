@@ -13,9 +13,9 @@ import torch
 
 from torchbeast_ext.errors import TrainingError, UsageError, is_out_of_memory
 from torchbeast_ext.files import expand, write_atomically
+from torchbeast_ext.migrations import FORMAT_VERSION, MIGRATIONS
 from torchbeast_ext.plugins import refuse_code_in
 
-FORMAT_VERSION = 1
 FILE_NAME = "model.tar"
 
 
@@ -45,11 +45,14 @@ def load(run: str | os.PathLike[str], upstreams_too: bool = False) -> dict[str, 
     except Exception as error:
         raise UsageError(f"{path} is damaged, or holds more than tensors and plain values") from error
     content = content if isinstance(content, dict) else {}
-    if (version := content.get("format_version")) not in (None, FORMAT_VERSION):
+    if (version := content.get("format_version")) not in (None, *MIGRATIONS, FORMAT_VERSION):
         raise UsageError(f"{path} has format version {version}. Upgrade torchbeast_ext to read it")
     if not (isinstance(content.get("flags"), dict) and (version or upstreams_too)):
         raise UsageError(f"{path} was not written by torchbeast_ext")
     refuse_code_in(path.parent, content["flags"])
+    with restoring():
+        for older in range(version or FORMAT_VERSION, FORMAT_VERSION):
+            MIGRATIONS[older](content)
     return content
 
 

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from torchbeast_ext.errors import UsageError, describe
@@ -17,8 +18,9 @@ def located(plugins: Iterable[str | os.PathLike[str]]) -> list[str]:
     return [str(Path(name).expanduser().absolute()) if name.endswith(".py") else name for name in names]
 
 
-def load(plugins: Iterable[str]) -> None:
+def load(plugins: Iterable[str]) -> list[ModuleType]:
     """A file is imported from its folder by its name, so that worker processes can import it too."""
+    modules = []
     for plugin in located(plugins):
         file = Path(plugin) if plugin.endswith(".py") else None
         if file and not file.is_file():
@@ -34,6 +36,15 @@ def load(plugins: Iterable[str]) -> None:
             raise UsageError(f"cannot import the plugin {plugin}: {describe(error)}") from error
         if file and not (getattr(module, "__file__", None) and file.samefile(str(module.__file__))):
             raise UsageError(f"the plugin {file} has the name of another module. Rename the file")
+        modules.append(module)
+    return modules
+
+
+def merged(recorded: Iterable[str], given: Iterable[str | os.PathLike[str]]) -> list[str]:
+    """A run's plugins and the `given` ones, which replace those of the same name and any file that has gone."""
+    new = {Path(plugin).name.removesuffix(".py"): plugin for plugin in located(given)}
+    kept = (plugin for plugin in recorded if not (new and plugin.endswith(".py") and not Path(plugin).exists()))
+    return list(({Path(plugin).name.removesuffix(".py"): plugin for plugin in kept} | new).values())
 
 
 def refuse_code_in(folder: Path, settings: Mapping[str, Any]) -> None:

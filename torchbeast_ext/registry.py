@@ -2,7 +2,8 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -119,6 +120,12 @@ Additions = list[dict[str, Entry]]
 def additions() -> Additions:
     """What has been registered in this process, for `restore` in another."""
     return [{name: entry for name, entry in each.items() if not isinstance(entry.target, str)} for each in _ALL]
+
+
+def named_by(names: Collection[str]) -> list[Any]:
+    """The user's methods and networks among `names`: the registered classes, and the modules of the others."""
+    registered = [added[name].target for added in additions() for name in sorted(added.keys() & names)]
+    return registered + [ModuleType(name.partition(":")[0]) for name in sorted(names) if ":" in name]
 
 
 def restore(added: Additions) -> None:

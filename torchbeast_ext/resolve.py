@@ -8,9 +8,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from torchbeast_ext import plugins
 from torchbeast_ext.errors import UsageError, unknown
+from torchbeast_ext.fingerprints import fingerprint, release
 from torchbeast_ext.presets import PRESETS
-from torchbeast_ext.registry import METHOD_ALIASES, METHODS
-from torchbeast_ext.settings import Settings
+from torchbeast_ext.registry import METHOD_ALIASES, METHODS, named_by
+from torchbeast_ext.settings import ENV_SETTINGS, Settings
 
 ALIASES = {"total_frames": "total_steps", "max_grad_norm": "grad_norm_clipping"}  # RIDE's names
 
@@ -71,7 +72,9 @@ def resolve(given: Mapping[str, Any]) -> Settings:
 
 def resolve_resumed(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
     """The settings of a run that goes on from a checkpoint. `refuse_changes` checks them once the task is known."""
-    values = {**saved, "device": "auto", "wandb": None, **normalise(given)}
+    device = "cpu" if saved["device"] == "cpu" else "auto"  # this machine may have no GPU
+    values = {**saved, "device": device, "wandb": None, **normalise(given)}
+    values["plugin"] = plugins.merged(saved.get("plugin", ()), values.get("plugin", ()) if "plugin" in given else ())
     values["model"] = method_name(values)
     refuse_changes({"model": saved["model"]}, values)
     if "lr_horizon" not in given and 0 < saved["lr_horizon"] < _number(values["total_steps"]):
@@ -79,6 +82,14 @@ def resolve_resumed(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Setti
             f"the run's learning rate reaches zero at {saved['lr_horizon']:,} frames. Raise --lr_horizon to go further"
         )
     return validate(values)
+
+
+def code_of(settings: Settings, task_code: str) -> dict[str, str]:
+    """What a run's settings do not say: our release, and digests of the user's task and of their other parts."""
+    apart = {*INCIDENTAL, *ENV_SETTINGS, "explorer"}
+    names = {value for name, value in settings if isinstance(value, str) and name not in apart}
+    parts = fingerprint(*plugins.load(sorted(settings.plugin)), *named_by(names))
+    return {"release": release(), "task": task_code, "parts": parts}
 
 
 def refuse_changes(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:

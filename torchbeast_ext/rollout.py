@@ -1,6 +1,7 @@
 """What acting hands to bonuses and learners."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -46,11 +47,10 @@ class Rollout:
         return self.inputs["done"][:-1], self.inputs[name][:-1], self.successor[name]
 
     @property
-    def scored(self) -> Tensor:
-        """[T, B] whether the step ended an episode that counts: not one that the actor marked as `practice`."""
-        return self.done & ~self.inputs["practice"][:-1] if "practice" in self.inputs else self.done
+    def score(self) -> Tensor:
+        return self.episode_return.clamp(0, 1)
 
-    @property
+    @cached_property
     def won(self) -> Tensor:
         """[T, B] whether the step ended an episode whose return is positive."""
         return self.done & (self.episode_return > 0)

@@ -144,6 +144,8 @@ class Settings(BaseModel):
     """PPO also clips the change of each value."""
     gae_lambda: Fraction = 0.95
     """PPO's λ."""
+    fade: bool = False
+    """Scale the bonus and self-imitation by 1 − the recent mean return, so that a solved task keeps its own reward."""
     imitation_cost: NonNegativeFloat = 0.0
     """The weight of self-imitation, which clones the latest wins with their loops cut out."""
     optimizer: Literal["adam", "rmsprop"] = "adam"
@@ -195,6 +197,10 @@ class Settings(BaseModel):
             "policy": suited if upstream or self.policy is None else self.policy,
             "bootstrap_timeouts": not task.is_minigrid if self.bootstrap_timeouts is None else self.bootstrap_timeouts,
         }
+
+    def learning_rate_at(self, frames: int) -> float:
+        """For the update that follows `frames` frames."""
+        return self.learning_rate * (max(1 - frames / self.lr_horizon, 0) if self.lr_horizon else 1)
 
     @property
     def frames_per_rollout(self) -> int:

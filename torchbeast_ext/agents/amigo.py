@@ -131,8 +131,7 @@ class Amigo(FlatAgent):
 
     def assess(self, rollout: Rollout) -> None:
         super().assess(rollout)
-        if not self.settings.no_reward:
-            rollout.streams["reward"] += self.settings.win_bonus * (rollout.reward > 0)
+        rollout.streams["reward"] += self.settings.win_bonus * (rollout.reward > 0)
 
     def learn(self, rollout: Rollout, frames: int) -> dict[str, float]:
         losses, size = super().learn(rollout, frames), self.settings.teacher_batch_size
@@ -152,9 +151,7 @@ class Amigo(FlatAgent):
         set_at = (torch.arange(1, len(steps) + 1)[:, None] - steps + 1).clamp(min=0)
         ends, copies = reached | rollout.done, torch.arange(steps.shape[1]).expand_as(steps)
         new = {name: tensor[set_at[ends], copies[ends]] for name, tensor in rows.items()}
-        new["reward"] = teacher_reward(
-            reached, steps, (rollout.reward > 0) & (not self.settings.no_reward), self.target
-        )[ends]
+        new["reward"] = teacher_reward(reached, steps, rollout.reward > 0, self.target)[ends]
         self.ended = {name: torch.cat([self.ended.get(name, tensor[:0]), tensor]) for name, tensor in new.items()}
         self.pursued = {name: tensor[set_at[-1:], copies[-1:]] for name, tensor in rows.items()}
 

@@ -102,7 +102,7 @@ class FlatAgent(Agent):
 
 
 class ImpalaSettings(Settings):
-    tuned: ClassVar[dict[str, Any]] = {"learner": "vtrace"}
+    tuned: ClassVar[dict[str, Any]] = {"learner": "vtrace", "fade": True}
 
 
 class Impala(FlatAgent):

@@ -37,6 +37,8 @@ def clones_in(rollout_number: int, progress: float) -> bool:
 
 
 class RapidSettings(Settings):
+    tuned: ClassVar[dict[str, Any]] = {"fade": True}
+
     local_weight: NonNegativeFloat = 0.1
     """The weight in an episode's score of its share of distinct views. Its return has 1."""
     global_weight: NonNegativeFloat = 0.001

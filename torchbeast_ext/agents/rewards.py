@@ -41,16 +41,19 @@ class Rewards(nn.Module):
     def score(self, rollout: Rollout) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """The two rewards, and the losses for `learn`."""
         reward, settings, stats = rollout.reward, self.settings, rollout.stats
-        stats.update(mean_rewards=reward.mean().item(), fade=self.fade(rollout))
+        unpaid = isinstance(settings, BonusSettings) and settings.no_reward
+        stats["mean_rewards"] = reward.mean().item()
+        stats["fade"] = self.fade(rollout) if settings.fade and not unpaid else 1.0
+        if unpaid:  # from here on, nothing can learn from the task's reward
+            rollout.reward = reward = torch.zeros_like(reward)
+            rollout.won = torch.zeros_like(rollout.won)
         if self.bonus is None or not isinstance(settings, BonusSettings):
             return reward, torch.zeros_like(reward), {}
 
         bonus, losses = _checked(self.bonus(rollout), reward.shape)
         if not (real := rollout.real).all():
             bonus, losses = bonus * real, {name: x * real if x.shape == real.shape else x for name, x in losses.items()}
-        faded = stats["fade"] if settings.fade and not settings.no_reward else 1
-        bonus = settings.intrinsic_reward_coef * faded * self.normalise(bonus.detach().float())
-        reward = torch.zeros_like(reward) if settings.no_reward else reward
+        bonus = settings.intrinsic_reward_coef * stats["fade"] * self.normalise(bonus.detach().float())
         stats.update(mean_intrinsic_rewards=bonus.mean().item(), mean_total_rewards=(reward + bonus).mean().item())
         return reward, bonus, losses
 

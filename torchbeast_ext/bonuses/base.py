@@ -23,8 +23,6 @@ SEARCH_START: dict[str, Any] = {
 class BonusSettings(Settings):
     intrinsic_reward_coef: NonNegativeFloat = 0.1
     """β, the scale of the bonus."""
-    fade: bool = False
-    """Multiply the bonus by 1 − the recent mean return, so that a solved task is left with its own reward."""
     normalise_bonus: bool = False
     """Divide the bonus by its standard deviation so far, before β."""
     bonus_optimizer: Literal["adam", "rmsprop"] | None = None

@@ -24,7 +24,7 @@ def handler(factory: EnvFactory, options: dict[str, Any], num_servers: int) -> g
     fields = (
         options | codec.encode_task(factory.task) | {"engine": factory.engine, "episodic_life": factory.episodic_life}
     )
-    fields |= {"can_save": factory.engine == "compiled"}
+    fields |= {"can_save": factory.engine == "compiled", "code": factory.code}
     description = messages.Description(**fields, num_servers=num_servers, ignores_mission=factory.ignores_mission)
     methods = {
         protocol.DESCRIBE: grpc.unary_unary_rpc_method_handler(lambda *_: description.SerializeToString()),

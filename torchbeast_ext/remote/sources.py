@@ -74,6 +74,7 @@ class RemoteSource(EnvSource):
         self.addresses, self.patience, self.task = addresses, patience, codec.decode_task(description)
         self.engine, self.ignores_mission = description.engine, description.ignores_mission
         self.episodic_life, self.can_save = description.episodic_life, description.can_save
+        self.code = printable(description.code)
         self.settings = {name: getattr(description, name) for name in ENV_SETTINGS}
         self.settings |= {"wrapper": list(description.wrapper), "view_size": description.view_size or None}
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from torchbeast_ext.agents.base import Actor
-from torchbeast_ext.envs.batch import EnvSource, Request
+from torchbeast_ext.envs.batch import EnvSource, Levels, Request
 from torchbeast_ext.models.layers import fixed_weights
 from torchbeast_ext.runtime.player import Player
 
@@ -25,14 +25,16 @@ class Evaluation:
 
 
 @fixed_weights()
-def evaluate(actor: Actor, factory: EnvSource, episodes: int, level_seed: int, greedy: bool = False) -> Evaluation:
+def evaluate(
+    actor: Actor, factory: EnvSource, episodes: int, level_seed: int, greedy: bool = False, levels: Levels | None = None
+) -> Evaluation:
     """Each environment plays a fixed share of the episodes, so that short ones are not over-counted."""
     count = 1 if factory.render_mode else min(episodes, MAX_ENVS)
     owed = np.bincount(np.arange(episodes) % count)
     running, returns, lengths = np.zeros(count), [], []
     steps = np.zeros(count, np.int64)
     player = Player(actor, count, None if greedy else torch.Generator().manual_seed(level_seed))
-    with closing(factory.batch(count, Request(actor.extras, max_steps=MAX_EPISODE_STEPS))) as envs:
+    with closing(factory.batch(count, Request(actor.extras, levels, MAX_EPISODE_STEPS))) as envs:
         player.start(envs.reset(level_seed))
         while owed.any():
             step = envs.step(player.act()["action"].numpy()[0])

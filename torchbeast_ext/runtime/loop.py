@@ -1,6 +1,7 @@
 """The training loop behind `train` and every launcher."""
 
 import copy
+import math
 import shlex
 import time
 from collections.abc import Mapping
@@ -12,11 +13,13 @@ from typing import Any
 import torch
 
 from torchbeast_ext import checkpoint, cores, notices, replicas
-from torchbeast_ext.envs.batch import EnvSource
+from torchbeast_ext.envs.batch import EnvSource, Levels
 from torchbeast_ext.errors import EnvironmentFailure, TrainingError, UsageError, within_memory
-from torchbeast_ext.resolve import refuse_changes, resolve, resolve_resumed
+from torchbeast_ext.recent import SAMPLE
+from torchbeast_ext.resolve import code_of, refuse_changes, resolve, resolve_resumed
 from torchbeast_ext.runtime import build, devices, distributed, threads
-from torchbeast_ext.runtime.evaluation import evaluate
+from torchbeast_ext.runtime.evaluation import Evaluation, evaluate
+from torchbeast_ext.runtime.progress import in_words
 from torchbeast_ext.runtime.recorder import Recorder
 from torchbeast_ext.runtime.run_folder import checkpoint_named, saved_settings
 from torchbeast_ext.runtime.scores import Scores
@@ -33,7 +36,7 @@ class Result:
     path: Path
     frames: int
     seconds: float  # spent training, over all resumptions
-    recent_return: float  # the mean of the last 100 episodes
+    recent_return: float  # the mean of 100 recent episodes, or nan if too few have ended
     reached_return: bool  # whether that met `stop_at_return`
 
     def __fspath__(self) -> str:
@@ -104,38 +107,58 @@ class _Run:
             self.scores.set_extra_state(saved["scores"])
             self.seconds = saved["seconds"]
             torch.set_rng_state(saved["rng_state"])
-            recorder.say(f"Resuming from {trainer.frames:,} frames.")
         else:
             trainer.collector.reset()
-        recorder.start(trainer.frames, saved and saved["log"])
+        self.log_state = saved and saved["log"]
 
     def train(self, signals: DeferredSignals) -> Result:
+        recorder, figures = self.recorder, self.recorder.final
+        if self._finished() and replicas.anyone(figures is not None):
+            recorder.say("The run has finished already, and is left as it is.")
+            return self._result(figures)
+        if self.log_state:
+            recorder.say(f"Resuming from {self.trainer.frames:,} frames.")
+        recorder.start(self.trainer.frames, code_of(self.settings, self.source.code), self.log_state)
+        figures = failure = None
         try:
             self._loop(signals)
-        except EnvironmentFailure as failure:
-            if not replicas.anyone(signals.received is not None):  # or else that signal ended the servers too
-                self._end()
-                kept = "" if self.settings.disable_checkpoint else " The run is saved, and --resume goes on with it."
-                raise EnvironmentFailure(f"{failure}.{kept}") from failure
-        self._end()
-        frames, recent = self.trainer.frames, self.scores.recent_return
-        reached = self.scores.reached(self.settings.stop_at_return)
-        verb = "Reached the return" if reached else "Finished" if self._finished() else "Stopped"
-        self.recorder.say(f"{verb} after {frames:,} frames and {self.seconds:.1f} s: return {recent:.3f}.")
+        except EnvironmentFailure as error:
+            failure = error
+        self._save()
+        try:
+            figures = self._final_figures() if self._finished() else None
+        except EnvironmentFailure as error:
+            failure = error
+        recorder.finish(figures is not None, figures)
+        if failure and not replicas.anyone(signals.received is not None):  # or else that signal ended the servers too
+            kept = "" if self.settings.disable_checkpoint else " The run is saved, and --resume goes on with it."
+            raise EnvironmentFailure(f"{failure}.{kept}") from failure
+
+        result = self._result(figures)
+        verb = "Reached the return" if result.reached_return else "Finished" if self._finished() else "Stopped"
+        recorder.say(
+            f"{verb} after {result.frames:,} frames and {self.seconds:.1f} s: {in_words(result.recent_return)}."
+        )
         if not (self._finished() or self.settings.disable_checkpoint):
-            place = shlex.join(["--savedir", str(self.recorder.path.parent), "--xpid", self.recorder.path.name])
-            self.recorder.say(f"It is saved. To go on, train with --resume {place}")
-        return Result(self.recorder.path, frames, self.seconds, recent, reached)
+            place = shlex.join(["--savedir", str(recorder.path.parent), "--xpid", recorder.path.name])
+            recorder.say(f"It is saved. To go on, train with --resume {place}")
+        return result
+
+    def _result(self, figures: dict[str, Any] | None) -> Result:
+        recent = figures["return"] if figures and figures["return"] is not None else self.scores.recent_return
+        reached = self.scores.reached(self.settings.stop_at_return)
+        return Result(self.recorder.path, self.trainer.frames, self.seconds, recent, reached)
 
     def _loop(self, signals: DeferredSignals) -> None:
         saved_at = time.monotonic()
         started = saved_at - self.seconds
         while not self._finished() and not replicas.anyone(signals.received is not None):
+            rate = self.settings.learning_rate_at(self.trainer.frames)
             rollout, losses = self.trainer.step()
             stats = losses | rollout.stats
             total_loss = sum(value for name, value in stats.items() if name.endswith("_loss"))
-            row: dict[str, Any] = {"step": self.trainer.frames, **self.scores.add(rollout), "total_loss": total_loss}
-            if taken := stats.keys() & {*row, "seconds"}:
+            row: dict[str, Any] = {"step": self.trainer.frames, **self.scores(rollout), "total_loss": total_loss}
+            if taken := stats.keys() & {*row, "seconds", "learning_rate"}:
                 raise TrainingError(
                     f"the log has its own column {taken.pop()!r}. Give that loss or figure another name"
                 )
@@ -144,7 +167,7 @@ class _Run:
                 row |= self._evaluate_if_due()
             finally:
                 self.seconds = time.monotonic() - started
-                self.recorder.log(row | {"seconds": self.seconds})
+                self.recorder.log(row | {"seconds": self.seconds, "learning_rate": rate})
             if replicas.anyone(time.monotonic() - saved_at >= 60 * self.settings.save_interval):
                 self._save()
                 saved_at = time.monotonic()
@@ -156,15 +179,19 @@ class _Run:
         settings = self.settings
         if not settings.eval_interval or self.trainer.frames % settings.eval_interval >= settings.frames_per_rollout:
             return {}
-        seed = first_level_seed(settings.seed, "evaluation in training")
-        actor = copy.deepcopy(self.trainer.agent.actor).eval()
-        with torch.random.fork_rng([]):
-            result = evaluate(actor, self.source, settings.eval_episodes, seed)
+        result = self._evaluate(settings.eval_episodes)
         return {"eval_return": result.mean_return, "eval_success_rate": result.success_rate}
 
-    def _end(self) -> None:
-        self._save()
-        self.recorder.finish(successful=self._finished())
+    def _final_figures(self) -> dict[str, Any]:
+        levels = build.request_of(self.trainer.agent, self.settings).levels
+        figures = self.scores.final(self._evaluate(SAMPLE, levels) if len(self.scores.sample()) else None)
+        return {"frames": self.trainer.frames} | {name: None if math.isnan(x) else x for name, x in figures.items()}
+
+    def _evaluate(self, episodes: int, levels: Levels | None = None) -> Evaluation:
+        seed = first_level_seed(self.settings.seed, "evaluation in training")
+        actor = copy.deepcopy(self.trainer.agent.actor).eval()
+        with torch.random.fork_rng([]):
+            return evaluate(actor, self.source, episodes, seed, levels=levels)
 
     def _save(self) -> None:
         if not self.settings.disable_checkpoint:

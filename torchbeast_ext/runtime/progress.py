@@ -1,5 +1,6 @@
 """A progress bar on a terminal, and plain lines elsewhere. Both go to standard error."""
 
+import math
 import sys
 import time
 
@@ -7,6 +8,10 @@ from tqdm import tqdm
 
 SECONDS_BETWEEN_LINES = 5.0
 FORMAT = "{n_fmt}/{total_fmt} frames, {rate_noinv_fmt}{postfix}, {remaining} left"
+
+
+def in_words(recent_return: float) -> str:
+    return "too few episodes for a return" if math.isnan(recent_return) else f"return {recent_return:.3f}"
 
 
 class Progress:
@@ -18,7 +23,7 @@ class Progress:
         self._bar = tqdm(bar_format=layout, nrows=20, **self._options) if sys.stderr.isatty() else None
 
     def update(self, frames: int, recent_return: float) -> None:
-        note, now = f"return {recent_return:.3f}", time.monotonic()
+        note, now = in_words(recent_return), time.monotonic()
         frames = min(frames, self._total)
         if self._bar is not None:
             self._bar.set_postfix_str(note, refresh=False)

@@ -23,6 +23,10 @@ class Recorder:
         self.path = Path(os.fsdecode(replicas.each_bytes(bytes(self._folder.path) if self._folder else b"")[0]))
         self.settings = settings.model_copy(update={"xpid": self.path.name})
 
+    @property
+    def final(self) -> dict[str, Any] | None:
+        return self._folder.final if self._folder else None
+
     def say(self, text: str) -> None:
         if self._folder:
             log.info("%s", text)
@@ -37,9 +41,9 @@ class Recorder:
         if settings.device != "cpu":
             self.say("The networks run on the GPU.")
 
-    def start(self, frames: int, log_state: dict[str, Any] | None) -> None:
+    def start(self, frames: int, code: dict[str, str], log_state: dict[str, Any] | None) -> None:
         if self._folder:
-            self._folder.start(self.settings, log_state)
+            self._folder.start(self.settings, code, log_state)
             self._dashboards.open(self.path, self.settings, frames, self._folder.date_start)
             self._progress = Progress(frames, self.settings.total_steps)
 
@@ -53,10 +57,10 @@ class Recorder:
         if self._folder:
             self._folder.save(content)
 
-    def finish(self, successful: bool) -> None:
+    def finish(self, successful: bool, figures: dict[str, Any] | None) -> None:
         if self._folder and self._progress:
             self._progress.close()
-            self._folder.finish(successful)
+            self._folder.finish(successful, figures)
 
     def close(self) -> None:
         for part in (self._progress, self._dashboards):

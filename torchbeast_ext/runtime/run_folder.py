@@ -86,13 +86,17 @@ class RunFolder:
         if self._meta["successful"]:
             raise UsageError(f"{self.path} holds a finished run with no checkpoint, which --resume would overwrite")
 
-    def start(self, settings: Settings, log_state: dict[str, Any] | None) -> None:
+    def start(self, settings: Settings, code: dict[str, str], log_state: dict[str, Any] | None) -> None:
         """Write meta.json, and cut the log back to where the checkpoint was made."""
         state = log_state or {"bytes": 0, "rows": 0, "fields": []}
         if state["bytes"] > (self._log_path.stat().st_size if self._log_path.exists() else 0):
             raise UsageError(f"{self._log_path} is shorter than it was when the checkpoint was saved")
+        if log_state:  # a run that goes on with other code is a seed of neither
+            before = self._meta.get("code") or {"release": self._meta.get("versions", {}).get("torchbeast_ext", "")}
+            code = {name: _followed(before.get(name, ""), digest) for name, digest in code.items()}
         self._meta = {
             "args": settings.model_dump(),
+            "code": code,
             "date_start": self._meta.get("date_start", _now()) if log_state else _now(),
             "date_end": None,
             "env": {},  # TorchBeast stores the environment variables here, secrets included
@@ -113,6 +117,11 @@ class RunFolder:
             if link.is_symlink():
                 link.unlink()
             link.symlink_to(self.path.name)
+
+    @property
+    def final(self) -> dict[str, Any] | None:
+        """None unless the run has finished. Then the `frames`, `return` and `success_rate` that it ended with."""
+        return self._meta.get("final", {}) if self._meta.get("successful") else None
 
     @property
     def date_start(self) -> str:
@@ -136,8 +145,8 @@ class RunFolder:
             log_state = {"bytes": file.tell(), "rows": self._rows, "fields": self._fields}
         checkpoint.save(self.checkpoint_path, content | {"log": log_state})
 
-    def finish(self, successful: bool) -> None:
-        self._meta.update(date_end=_now(), successful=successful)
+    def finish(self, successful: bool, figures: dict[str, Any] | None) -> None:
+        self._meta.update(date_end=_now(), successful=successful, final=figures)
         self._write_meta()
 
     def release(self) -> None:
@@ -159,6 +168,10 @@ def _new_folder(parent: Path) -> Path:
             (path := parent / (stem if attempt == 1 else f"{stem}-{attempt}")).mkdir()
             break
     return path
+
+
+def _followed(history: str, digest: str) -> str:
+    return history if history.rpartition(" then ")[2] == digest else f"{history} then {digest}".removeprefix(" then ")
 
 
 def _now() -> str:

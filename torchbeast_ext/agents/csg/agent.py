@@ -75,7 +75,7 @@ class Csg(Agent):
         generator = generator_reward(curiosity, extrinsic, reached, settings.mismatch_beta)
         costs = settings.subgoal_cost * inputs["decides"][:-1] + settings.abandon_cost * (ended & ~reached)
         fade = rollout.stats["fade"]
-        generator += fade * self.firsts(rollout)[0] - (1 - fade) * costs
+        generator += fade * self.firsts(rollout)[0] - (1 - fade if settings.fade else 1) * costs
         rollout.streams.update(
             navigator=self.limits[0](navigator, inputs["decides"][:-1]),
             generator=self.limits[1](generator, inputs["done"][:-1]),

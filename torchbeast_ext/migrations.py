@@ -1,0 +1,31 @@
+"""Brings the checkpoints of earlier releases up to today's format, one version at a time."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Checkpoint = dict[str, Any]
+
+
+def _from_1(saved: Checkpoint) -> None:
+    flags = saved["flags"]
+    flags.setdefault("fade", True)  # methods without the setting always faded their imitation
+    flags["hidden_size"] = {"pixels": 512, "resnet": 256}.get(flags["policy"], flags["hidden_size"])
+    if flags["num_levels"] and flags["env_seed"] is None:
+        flags["env_seed"] = (4 * flags["seed"] + 1) * 2**22
+
+    for learner in (saved, *saved.get("replicas", ())):
+        no_episodes = {"episodes": torch.empty(0, 5, dtype=torch.float64), "clock": 0}
+        for name, state in learner["agent"].items():
+            if name.endswith("fade._extra_state"):
+                returns = state["returns"] or [0]
+                learner["agent"][name] = no_episodes | {"value": 1 - sum(returns) / len(returns)}
+    recent = saved["scores"]["recent"]
+    figure = sum(recent) / len(recent) if len(recent) == 100 else math.nan
+    saved["scores"] = no_episodes | {"count": saved["scores"]["episodes"], "recent_return": figure}
+
+
+MIGRATIONS: dict[int, Callable[[Checkpoint], None]] = {1: _from_1}
+FORMAT_VERSION = max(MIGRATIONS) + 1
