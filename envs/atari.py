@@ -1,19 +1,33 @@
 """TorchBeast's Atari set-up, on Gymnasium's wrappers."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 ENTRY_POINT = "ale_py.env:AtariEnv"
 NOOP, FIRE = 0, 1
+SKIP = 4
 
 
-def preprocessed(env: gym.Env, episodic_life: bool) -> gym.Env:
-    """Up to 30 no-ops, a frame skip of 4, and four stacked grey frames of 84 × 84."""
-    assert env.spec is not None
-    env = gym.wrappers.AtariPreprocessing(env, frame_skip=4 if env.spec.kwargs.get("frameskip") == 1 else 1)
-    return gym.wrappers.FrameStackObservation(Lives(env) if episodic_life else env, 4)
+def make(episodic_life: bool, spec: EnvSpec, **arguments: Any) -> gym.Env:
+    """Up to 30 no-ops, then four stacked grey frames of 84 × 84, each pooled from the last two of a skip.
+
+    The skip is 4, unless a registration chose its own. RAM is shown as it is.
+    """
+    registered = spec.kwargs.get("frameskip", SKIP)
+    skip, pixels = SKIP if registered in (1, (2, 5)) else registered, spec.kwargs.get("obs_type") != "ram"
+    pooled = pixels and isinstance(skip, int)  # only the emulator can draw a skip from a range
+    env = gym.make(replace(spec, max_episode_steps=None), frameskip=1 if pooled else skip, **arguments)
+    if pixels:
+        env = gym.wrappers.AtariPreprocessing(env, frame_skip=skip if pooled else 1)
+    if limit := spec.max_episode_steps:  # it counts the steps of the game as registered
+        env = gym.wrappers.TimeLimit(env, math.ceil(limit / SKIP) if registered == 1 else limit)
+    env = Lives(env) if episodic_life else env
+    return gym.wrappers.FrameStackObservation(env, 4) if pixels else env
 
 
 class Lives(gym.Wrapper):

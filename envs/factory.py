@@ -95,10 +95,9 @@ def make_env(spec: EnvSpec, wrappers: Sequence[Wrapper], view_size: int | None, 
         raise UsageError(OLD_API.format(spec.id))
     if view_size is not None and (view_size < 3 or view_size % 2 == 0):
         raise UsageError(f"the view size must be odd and at least 3, not {view_size}")
+    make: Callable = partial(atari.make, episodic_life) if spec.entry_point == atari.ENTRY_POINT else gym.make
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the papers used older versions
-        env = gym.make(spec, disable_env_checker=True, **({"agent_view_size": view_size} if view_size else {}))
-    if spec.entry_point == atari.ENTRY_POINT:
-        env = atari.preprocessed(env, episodic_life)
+        env = make(spec, disable_env_checker=True, **({"agent_view_size": view_size} if view_size else {}))
     for wrapper in wrappers:
         env = wrapper(env)
     return env

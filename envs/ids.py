@@ -7,13 +7,14 @@ import sys
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from torchbeast_ext.errors import OWN_NAMES, UsageError, describe, unknown
+from torchbeast_ext.errors import OWN_NAMES, UsageError, describe, extra_module, unknown
 
 MULTI_ROOMS = [(7, 4), (10, 4), (7, 8), (10, 10), (12, 10)]  # rooms, largest side of a room
 RANDOM_DOOR_KEYS = [(5, 5, 100), (6, 5, 100), (8, 5, 250), (10, 9, 250)]  # side, view, step limit
 COMPILED = re.compile(
     r"MiniGrid-(MultiRoom|KeyCorridor|ObstructedMaze|DoorKey|\w+Crossing|Dynamic-Obstacles|FourRooms|Empty|\w*Unlock)"
 )
+ATARI = re.compile(r"ALE/.*|[A-Za-z]+-v[045]")  # other packages have ids of the second form too
 OLD_API = (
     "{} is written for old gym. Wrap it with Shimmy (pip install shimmy; shimmy.GymV21CompatibilityV0 or "
     "GymV26CompatibilityV0) and register the result with Gymnasium"
@@ -45,19 +46,23 @@ def compiled_ids() -> list[str]:
 def find_spec(env_id: str) -> EnvSpec:
     """The registration of `Env-v0` or `module:Env-v0`."""
     module, _, name = ALIASES.get(env_id, env_id).rpartition(":")
-    atari = name.startswith("ALE/") or "NoFrameskip-" in name
-    for package in filter(None, ["minigrid", module, "ale_py" if atari else ""]):  # each registers its ids
+    for package in filter(None, ["minigrid", module]):  # each registers its ids
         try:
             importlib.import_module(package)
         except ImportError as error:
-            hint = ' Atari needs the extra: pip install ".[atari]" in the checkout.' if package == "ale_py" else ""
             if error.name == "gym":
                 raise UsageError(OLD_API.format(env_id)) from error
-            raise UsageError(f"cannot import {package!r} for {env_id}: {error}.{hint}") from error
+            raise UsageError(f"cannot import {package!r} for {env_id}: {error}") from error
         except Exception as error:
             raise UsageError(f"cannot import {package!r} for {env_id}: {describe(error)}") from error
+    hint = ""
+    if name not in gym.registry and ATARI.fullmatch(name):
+        try:
+            extra_module("ale_py", "atari")
+        except UsageError as error:
+            hint = f" If it is an Atari game: {error}"
     if name not in gym.registry:
         if module and "gym" in sys.modules:  # the module registered it with the other package
             raise UsageError(OLD_API.format(env_id))
-        raise UsageError(f"{unknown('environment', name, gym.registry)} {OWN_NAMES}")
+        raise UsageError(f"{unknown('environment', name, gym.registry)} {OWN_NAMES}{hint}")
     return gym.registry[name]
