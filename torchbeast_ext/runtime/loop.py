@@ -64,7 +64,7 @@ def train(
         envs = stack.enter_context(closing(build.make_envs(source, agent, share)))
         # Python environments in this process would hold the interpreter's lock, and starve the learner.
         starves = source.engine == "gymnasium" and not (source.remote or settings.num_actors)
-        overlap = settings.policy_lag > 0 and len(cores.usable_cores()) > 1 and not starves and replicas.count() == 1
+        overlap = settings.policy_lag > 0 and cores.capacity() > 1 and not starves and replicas.count() == 1
         stack.enter_context(
             threads.torch_threads(settings.torch_threads or threads.suitable_threads(agent.actor, overlap))
         )

@@ -12,7 +12,7 @@ LARGE_POLICY = 1_500_000  # parameters; a smaller network gains nothing from tor
 
 
 def suitable_threads(policy: torch.nn.Module, overlapped: bool = False) -> int:
-    return len(cores.usable_cores()) // (1 + overlapped) if size_of(policy) >= LARGE_POLICY else 1
+    return cores.capacity() // (1 + overlapped) if size_of(policy) >= LARGE_POLICY else 1
 
 
 def size_of(network: torch.nn.Module) -> int:

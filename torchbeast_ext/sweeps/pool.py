@@ -22,8 +22,8 @@ def call_each(
     calls: Sequence[Callable[[], Any]], jobs: int | None = None, tick: Callable[[], None] = lambda: None
 ) -> Iterator[Outcome]:
     """Yields outcomes as they come. At most `jobs` calls run at a time: by default, one for each core."""
-    usable, pending = cores.usable_cores(), deque(enumerate(calls))
-    shares = cores.shares(usable, min(jobs or len(usable), len(calls))) if calls else []
+    pending = deque(enumerate(calls))
+    shares = cores.shares(cores.usable_cores(), min(jobs or cores.capacity(), len(calls))) if calls else []
     children: list[BaseProcess] = []
     busy: dict[Connection, tuple[BaseProcess, list[int], int]] = {}
 
