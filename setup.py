@@ -48,7 +48,7 @@ setup(
         ],
         "slurm": ["submitit>=1.5"],
         "tensorboard": ["tensorboard>=2.18"],
-        "wandb": ["wandb>=0.19"],
+        "wandb": ["wandb>=0.32"],
     },
     entry_points={"console_scripts": ["torchbeast-ext = torchbeast_ext.cli.main:main"]},
 )

@@ -19,6 +19,7 @@ class Recorder:
     def __init__(self, settings: Settings) -> None:
         self._dashboards = Dashboards(settings)
         self._progress: Progress | None = None
+        self._successful = False
         self._folder = RunFolder.claim(settings) if replicas.rank() == 0 else None
         self.path = Path(os.fsdecode(replicas.each_bytes(bytes(self._folder.path) if self._folder else b"")[0]))
         self.settings = settings.model_copy(update={"xpid": self.path.name})
@@ -57,10 +58,11 @@ class Recorder:
         if self._folder and self._progress:
             self._progress.close()
             self._folder.finish(successful)
+            self._successful = successful
 
     def close(self) -> None:
-        for part in (self._progress, self._dashboards):
-            if part:
-                part.close()
+        if self._progress:
+            self._progress.close()
+        self._dashboards.close(self._successful)
         if self._folder:
             self._folder.release()
