@@ -14,9 +14,9 @@ register_paper_ids()
 def make_vec(env_id: str, num_envs: int, view_size: int | None = None, extras: Collection[str] = ()) -> VectorEnv:
     """A Gymnasium vector environment with same-step autoreset, compiled where the engine has the task.
 
-    `reset(seed=s)` gives copy i the level that `minigrid` gives for seed s + i. `extras` adds a MiniGrid task's
-    "grid" or "panorama" to the observations.
+    `reset(seed=s)` gives copy i the level that `minigrid` gives for seed s + i. `extras` adds what the task's world
+    shows, such as MiniGrid's "grid" or "panorama", to the observations.
     """
-    from torchbeast_ext.envs.factory import make_vector_env  # Numba loads only when it is needed
+    from torchbeast_ext.envs.vector import make_vector_env  # Numba loads only when it is needed
 
     return make_vector_env(env_id, num_envs, view_size, extras)

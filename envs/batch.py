@@ -1,47 +1,14 @@
 """The interface between training and any source of experience."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchbeast_ext.envs.task import Observations, Task
 from torchbeast_ext.errors import UsageError
-
-Observations = dict[str, np.ndarray]
-"""[B, ...] arrays: always `frame`, and on request the extras below."""
-
-Extra = Literal["grid", "panorama", "frame_key", "grid_key", "position_key"]
-"""All but `frame_key` need MiniGrid.
-
-- grid: the whole map, [W, H, 3], with the agent drawn in.
-- panorama: the views to the east, south, west and north, [4, V, V, 3].
-- a key: an int64 that stands for its namesake. The position is the agent's cell.
-"""
-
-FrameKind = Literal["view", "cells", "image", "planes", "vector"]
-"""What a frame holds:
-
-- view: MiniGrid's egocentric view, uint8 [x, y, (object, colour, state)].
-- cells: the same codes in another arrangement, such as the whole grid.
-- image: uint8 pixels, [C, H, W].
-- planes: any other grid, float32 [H, W, C].
-- vector: float32 [D].
-"""
-
-
-@dataclass(frozen=True)
-class Task:
-    """What an agent needs to know of its environment."""
-
-    observation_shape: tuple[int, ...]
-    num_actions: int
-    kind: FrameKind
-    is_minigrid: bool = False
-    # MiniGrid's alone. An agent that reads only the view can play tasks that differ in these.
-    grid_shape: tuple[int, ...] | None = field(default=None, compare=False, repr=False)
-    max_steps: int | None = field(default=None, compare=False, repr=False)
 
 
 def with_rows(seen: Observations, copies: np.ndarray, rows: Observations) -> Observations:
@@ -61,6 +28,8 @@ class Step(NamedTuple):
     truncated: np.ndarray  # [B] bool
     successor: Observations  # what the action led to, always in the action's own episode
     # A source that lacks some successors adds `real` [B] to them, false for those. No bonus is paid or trained there.
+    success: np.ndarray  # [B] float64, what `World.success` says of the step, with nan for None
+    infos: Sequence[dict[str, float]] = ()  # the numbers in `info`, for each episode that ended with any
 
 
 @dataclass(frozen=True)
@@ -79,16 +48,18 @@ class Levels:
 class Request:
     """What a batch is to show and do, beyond the task's own rules."""
 
-    extras: Collection[str] = ()
+    extras: Collection[str] = ()  # fields and keys, beside the frame and the task's `others`
     levels: Levels | None = None
     max_steps: int | None = None  # cuts off the episodes of a Gymnasium task, which may have no limit of its own
     ignore_wins: bool = False  # a win does not end its episode, and only the first is paid
+    frozen: bool = False  # wrappers keep their statistics as they are
 
 
 class EnvBatch(ABC):
     """B copies of a task that step together."""
 
     num_envs: int
+    saves_episodes = False  # whether `state_dict` holds the episodes in progress
 
     @abstractmethod
     def reset(self, seed: int) -> Observations:
@@ -99,11 +70,11 @@ class EnvBatch(ABC):
         """Take [B] int64 actions."""
 
     def state_dict(self) -> dict[str, Any] | None:
-        """The episodes in progress, as plain values, or None where they cannot be saved."""
+        """The episodes in progress, or else under `wrappers` what each copy's wrappers have learned. None if lost."""
         return None
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        raise NotImplementedError
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Unless it `saves_episodes`, `reset` must follow, and the state may be of another number of copies."""
 
     def close(self) -> None:  # noqa: B027
         """Release processes and windows."""
@@ -115,17 +86,17 @@ class EnvSource(ABC):
     task: Task
     engine: str
     code = ""  # a digest of the task's code, where that is known
-    ignores_mission = False  # whether the task has a mission text, which frames leave out
     episodic_life = False  # whether it is Atari, with an episode for each life
     render_mode: str | None = None
     remote = True  # whether other processes step the batches
 
     @abstractmethod
-    def batch(self, num_envs: int, request: Request, num_workers: int = 0) -> EnvBatch: ...
+    def batch(self, num_envs: int, request: Request) -> EnvBatch: ...
 
     def check(self, request: Request) -> None:
         """Refuse what these environments cannot give."""
-        if not self.task.is_minigrid and (missing := set(request.extras) - {"frame_key"}):
-            raise UsageError(f"the method needs the {' and '.join(sorted(missing))}, which only a MiniGrid task has")
+        if missing := sorted(name for name in request.extras if not self.task.offers(name)):
+            lacking = " and ".join(name.removesuffix("_key") for name in missing)
+            raise UsageError(f"the method needs the {lacking}, and this task has only {', '.join(self.task.fields)}")
         if not self.task.is_minigrid and request.ignore_wins:
             raise UsageError("only a MiniGrid episode can go on after a win")

@@ -1,8 +1,9 @@
 """From an id to environments, on the compiled engine where it can play the task and on Gymnasium otherwise."""
 
+import copy
 import inspect
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -10,23 +11,24 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from torchbeast_ext import randomness
 from torchbeast_ext.envs import atari
-from torchbeast_ext.envs.adapter import Adapter, minigrid_extras
+from torchbeast_ext.envs.adapter import Adapter
 from torchbeast_ext.envs.batch import EnvBatch, EnvSource, Request
+from torchbeast_ext.envs.engine import stock
 from torchbeast_ext.envs.engine.batch import CompiledBatch
 from torchbeast_ext.envs.engine.catalogue import blank_world
-from torchbeast_ext.envs.engine.vector import CompiledVectorEnv
-from torchbeast_ext.envs.frames import space_like
+from torchbeast_ext.envs.fields import field_like
 from torchbeast_ext.envs.gym_batch import GymBatch
 from torchbeast_ext.envs.ids import OLD_API, find_spec
-from torchbeast_ext.envs.workers import WorkerBatch
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError, describe
 from torchbeast_ext.fingerprints import fingerprint
-from torchbeast_ext.registry import WRAPPERS
+from torchbeast_ext.registry import WORLDS, WRAPPERS
 
 Wrapper = Callable[[gym.Env], gym.Env]
+TRIAL_STEPS = 16
 
 
 class EnvFactory(EnvSource):
@@ -42,66 +44,60 @@ class EnvFactory(EnvSource):
         engine: str = "auto",
         render_mode: str | None = None,
         episodic_life: bool = False,
+        world: str | None = None,
+        field: Sequence[str] = (),
     ) -> None:
-        spec, self.render_mode, self.code = find_spec(env), render_mode, task_code(env, wrapper)
+        self.spec, self.render_mode, self.code = find_spec(env), render_mode, task_code(env, wrapper, world)
+        spec, self._patches = self.spec, stock.patches()
         if render_mode:
             spec, engine = replace(spec, kwargs=spec.kwargs | {"render_mode": render_mode}), "gymnasium"
         self.episodic_life = episodic_life and spec.entry_point == atari.ENTRY_POINT
-        self._make = partial(make_env, spec, [WRAPPERS.load(name) for name in wrapper], view_size, episodic_life)
+        self.make_env = partial(make_env, spec, [WRAPPERS.load(name) for name in wrapper], view_size, episodic_life)
+        draws = randomness.Stream(0)
         try:
-            with closing(self._make()) as trial:
+            with draws, closing(self.make_env()) as trial:
                 if not _has_gymnasiums_api(trial.unwrapped):
                     raise UsageError(OLD_API.format(env))
-                adapter = Adapter(trial, Request())
+                world = world or _world_of(trial)
+                self.world = WORLDS.load(world)
+                self._blank = None if engine == "gymnasium" or world != "minigrid" else blank_world(trial)
+                self.task = _describe(self.world(trial), world, field)
+                if self._blank is not None and not stock.plays_alike(self._blank, self.task, trial):
+                    self._blank = None
         except UsageError:
             raise
         except Exception as error:
             if render_mode and "render_mode" in str(error):
                 raise UsageError(f"{env} cannot be drawn: it needs a render_mode argument, and render()") from error
             raise UsageError(f"cannot start {env}: {describe(error)}") from error
-        self.task, self.ignores_mission = adapter.task, adapter.ignores_mission
-        self._blank = None if wrapper or engine == "gymnasium" else blank_world(trial)
         if engine == "compiled" and self._blank is None:
-            reason = "runs no wrappers" if wrapper else f"does not have {env}"
+            reason = "runs no wrappers" if wrapper else f"does not have {env} as it is set up here"
             raise UsageError(f"the compiled engine {reason}. Use --engine gymnasium")
-        self.engine = "gymnasium" if self._blank is None else "compiled"
+        self.engine, self._draws_globally = "gymnasium" if self._blank is None else "compiled", draws.was_used
+        self._mission = getattr(trial.unwrapped, "mission", "")
 
-    def single(self, request: Request) -> Adapter:
-        """One real Gymnasium environment, whatever the engine."""
-        return Adapter(self._make(), request)
-
-    def batch(self, num_envs: int, request: Request, num_workers: int = 0) -> EnvBatch:
+    def batch(self, num_envs: int, request: Request) -> EnvBatch:
         if self._blank is not None:
-            return CompiledBatch(self._blank, self.task.observation_shape[0], num_envs, request)
-        make = partial(GymBatch, self._make, request)
-        return WorkerBatch(make, num_envs, num_workers) if num_workers else make(num_envs)
+            return CompiledBatch(self._blank, self.task, self._mission, num_envs, request)
+        return self.gym_batch(num_envs, request)
+
+    def gym_batch(self, num_envs: int, request: Request) -> GymBatch:
+        """Real Gymnasium environments, whatever the engine."""
+
+        def make(seed: int) -> Adapter:
+            turn = randomness.Stream(seed) if self._draws_globally else None
+            return Adapter(lambda: self.world(self.make_env()), self.task, request, turn)
+
+        stock.apply(self._patches)  # this may be another process
+        return GymBatch(make, self.task, request, num_envs)
 
 
-def task_code(env: str, wrapper: Sequence[str] = ()) -> str:
-    """A digest of what an id and some wrappers' names stand for in this process."""
-    spec = find_spec(env)
-    registration = spec.kwargs, spec.max_episode_steps, spec.additional_wrappers
-    return fingerprint(_creator(spec), registration, *map(WRAPPERS.load, wrapper))
-
-
-def _creator(spec: EnvSpec) -> Any:
-    try:
-        return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-    except Exception as error:
-        raise UsageError(f"cannot start {spec.id}: {describe(error)}") from error
-
-
-def make_vector_env(env_id: str, num_envs: int, view_size: int | None, extras: Collection[str]) -> VectorEnv:
-    if num_envs < 1:
-        raise UsageError(f"num_envs must be at least 1, not {num_envs}")
-    if isinstance(extras, str) or not set(extras) <= {"grid", "panorama"}:
-        raise UsageError(f'extras must be a list of "grid" and "panorama", not {extras!r}')
-    make = partial(make_env, find_spec(env_id), [partial(_showing, extras)] if extras else [], view_size)
-    with closing(make()) as env:
-        if (blank := blank_world(env)) is not None:
-            env.reset(seed=0)  # `minigrid` rejects impossible parameters, and the engine does not check them
-            return CompiledVectorEnv(env, blank, num_envs, extras)
-    return SyncVectorEnv([make] * num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
+def task_code(env: str, wrapper: Sequence[str] = (), world: str | None = None) -> str:
+    """Digests of how an id is registered in this process, and of the code behind it, its wrappers and its world."""
+    spec, worlds = find_spec(env), [WORLDS.load(world)] if world else WORLDS.additions().values()
+    creator, options = _creator(spec), (spec.kwargs, spec.max_episode_steps, spec.additional_wrappers)
+    code = fingerprint(creator, stock.patches(), *map(WRAPPERS.load, wrapper), *worlds)
+    return f"{fingerprint(getattr(creator, '__name__', None), options)}-{code}"
 
 
 def make_env(spec: EnvSpec, wrappers: Sequence[Wrapper], view_size: int | None, episodic_life: bool = False) -> gym.Env:
@@ -118,13 +114,31 @@ def make_env(spec: EnvSpec, wrappers: Sequence[Wrapper], view_size: int | None, 
     return env
 
 
-def _showing(extras: Collection[str], env: gym.Env) -> gym.Env:
-    """MiniGrid's own observations, with `extras` beside the image."""
-    if not (Adapter(env, Request()).task.is_minigrid and isinstance(env.observation_space, gym.spaces.Dict)):
-        raise UsageError("only a MiniGrid task has extras")
-    shown = partial(minigrid_extras, env.unwrapped, extras)
-    space = gym.spaces.Dict({**env.observation_space, **{name: space_like(array) for name, array in shown().items()}})
-    return gym.wrappers.TransformObservation(env, lambda observation: observation | shown(), space)
+def _creator(spec: EnvSpec) -> Any:
+    try:
+        return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    except Exception as error:
+        raise UsageError(f"cannot start {spec.id}: {describe(error)}") from error
+
+
+def _world_of(env: gym.Env) -> str:
+    """The one that was registered last, of those that recognise it."""
+    return next((name for name in reversed(WORLDS) if WORLDS.load(name).recognises(env)), "general")
+
+
+def _describe(world: Any, name: str, overruled: Sequence[str]) -> Task:
+    """The task, from a short walk."""
+    env, actions = world.env, world.env.action_space
+    samples = [copy.deepcopy(env.reset(seed=0)[0])]
+    shown = tuple(field_like(method, getattr(world, method)(samples[0])) for method in world.shows())
+    for step in range(TRIAL_STEPS if isinstance(actions, gym.spaces.Discrete) else 0):
+        observation, _, terminated, truncated, _ = env.step(int(actions.start + step % actions.n))
+        samples.append(copy.deepcopy(observation))
+        if terminated or truncated:
+            env.reset()
+    task = Task.of(env.observation_space, actions, samples, overruled, world.unread)
+    spare = *task.on_request, *(field for field in shown if field.name not in task.fields)
+    return world.checked(replace(task, world=name, on_request=spare))
 
 
 def _has_gymnasiums_api(core: gym.Env) -> bool:
@@ -132,4 +146,5 @@ def _has_gymnasiums_api(core: gym.Env) -> bool:
     if not any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters):
         return False
     first = core.reset(seed=0)
+    core.action_space.seed(0)
     return isinstance(first, tuple) and isinstance(first[-1], dict) and len(core.step(core.action_space.sample())) == 5

@@ -2,55 +2,73 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
-from torchbeast_ext.envs.adapter import Adapter
-from torchbeast_ext.envs.batch import EnvBatch, Observations, Request, Step, with_rows
-from torchbeast_ext.envs.keys import with_keys
-from torchbeast_ext.errors import EnvironmentFailure, describe
+from torchbeast_ext.envs.adapter import Adapter, Values
+from torchbeast_ext.envs.batch import EnvBatch, Request, Step, with_rows
+from torchbeast_ext.envs.task import NotFinite, Observations, Task, check_finite
+from torchbeast_ext.errors import EnvironmentFailure, UsageError, describe
 
 
 class GymBatch(EnvBatch):
-    """Gymnasium's `SyncVectorEnv` would do, but takes longer to gather a step than a light environment to make it."""
+    """Gymnasium's `SyncVectorEnv` would do, but takes longer to gather a step than a light environment to make it.
 
-    def __init__(self, make: Callable[[], gym.Env], request: Request, num_envs: int) -> None:
-        self.num_envs, self.extras = num_envs, request.extras
-        with _reporting_failures():
-            self._envs = [Adapter(make(), request) for _ in range(num_envs)]
-        self._spaces: Any = self._envs[0].observation_space
+    The first reset makes the copies, each by `make` of its seed.
+    """
+
+    restarts = True  # whether an episode that ends is followed by another
+
+    def __init__(self, make: Callable[[int], Adapter], task: Task, request: Request, num_envs: int) -> None:
+        self.num_envs, self._make, self._task, self._extras = num_envs, make, task, request.extras
+        self.copies: list[Adapter] = []
+        self._wrappers: Sequence[str] = ()  # for the next reset to load
 
     def reset(self, seed: int) -> Observations:
         with _reporting_failures():
-            return self._stack([env.reset(seed=seed + copy)[0] for copy, env in enumerate(self._envs)])
+            self.copies = self.copies or [self._make(seed + copy) for copy in range(self.num_envs)]
+            for env, text in zip(self.copies, cycle(self._wrappers)):
+                env.wrappers.load(text)
+            self._wrappers = ()
+            return self._read([env.reset(seed + copy) for copy, env in enumerate(self.copies)])
 
     def step(self, actions: np.ndarray) -> Step:
         with _reporting_failures():
-            results = [env.step(action) for env, action in zip(self._envs, actions.tolist(), strict=True)]
-            shown, rewards, *flags, _ = zip(*results, strict=True)
+            results = [env.step(action) for env, action in zip(self.copies, actions.tolist(), strict=True)]
+            shown, rewards, *flags, successes, infos = zip(*results, strict=True)
             reward, (terminated, truncated) = np.array(rewards, float).reshape(-1), np.array(flags, bool).reshape(2, -1)
-            observation = successor = self._stack(shown)
-            if len(ended := (terminated | truncated).nonzero()[0]):
-                observation = with_rows(successor, ended, self._stack([self._envs[copy].reset()[0] for copy in ended]))
-        return Step(observation, reward, terminated, truncated, successor)
+            check_finite({"reward": reward})
+            observation = successor = self._read(shown)
+            if self.restarts and len(ended := (terminated | truncated).nonzero()[0]):
+                observation = with_rows(successor, ended, self._read([self.copies[copy].reset() for copy in ended]))
+            success = np.array(successes, float).reshape(-1)
+        return Step(observation, reward, terminated, truncated, successor, success, tuple(filter(None, infos)))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"wrappers": list(self._wrappers) or [env.wrappers.dump() for env in self.copies]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._wrappers = state["wrappers"]
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        for copy in self.copies:
+            copy.env.close()
 
-    def _stack(self, shown: Sequence[dict[str, np.ndarray]]) -> Observations:
-        arrays = {
-            name: np.array([one[name] for one in shown], space.dtype).reshape(len(shown), *space.shape)
-            for name, space in self._spaces.items()
-        }
-        return with_keys(arrays, self.extras)
+    def _read(self, shown: Sequence[Values]) -> Observations:
+        seen = self._task.observations(lambda field: [one[field.name] for one in shown], self._extras)
+        check_finite(seen)
+        return self.copies[0].world.fitted(self._task, seen)
 
 
 @contextmanager
 def _reporting_failures() -> Iterator[None]:
     try:
         yield
+    except UsageError:
+        raise
+    except NotFinite as error:
+        raise EnvironmentFailure(str(error)) from None
     except Exception as error:
         raise EnvironmentFailure(f"the environment raised {describe(error)}") from error

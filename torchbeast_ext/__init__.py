@@ -3,6 +3,8 @@
 Importing the package registers the papers' Gymnasium ids. torch is imported only when it is needed.
 """
 
+from torchbeast_ext import early  # noqa: F401  # isort: skip
+
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from torchbeast_ext import envs
 from torchbeast_ext.errors import TrainingError, UsageError
-from torchbeast_ext.registry import register_env, register_method, register_network, register_policy, register_wrapper
+from torchbeast_ext.registry import register_env, register_method, register_network, register_policy, register_world, register_wrapper
+from torchbeast_ext.worlds.general import World
 
 if TYPE_CHECKING:
     from torchbeast_ext.analysis.runs import Paths
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "TrainingError",
     "UsageError",
+    "World",
     "coverage",
     "envs",
     "explain",
@@ -30,6 +34,7 @@ __all__ = [
     "register_method",
     "register_network",
     "register_policy",
+    "register_world",
     "register_wrapper",
     "sweep",
     "table",
@@ -53,7 +58,7 @@ def sweep(jobs: int | None = None, slurm: Mapping[str, Any] | None = None, **set
 
 
 def load(run: str | os.PathLike[str], plugin: Sequence[str] = ()) -> "TrainedAgent":
-    """Load the agent in a run folder, to evaluate it or to act with it. `plugin` replaces the ones that it names."""
+    """Load the agent in a run folder, to evaluate it or to act with it. `plugin` adds to the ones that it names."""
     from torchbeast_ext.runtime.trained import TrainedAgent
 
     return TrainedAgent(run, plugin)

@@ -1,5 +1,6 @@
 """model.tar: tensors and plain values only, replaced in one step."""
 
+import enum
 import io
 import os
 import zipfile
@@ -68,17 +69,21 @@ def restoring() -> Iterator[None]:
 
 
 def _plain(value: Any) -> Any:
-    """Arrays become tensors. Anything else that `weights_only` would not read back is refused before it is written."""
-    if isinstance(value, np.ndarray):
-        return torch.from_numpy(value)
-    if isinstance(value, np.generic):
-        return value.item()
+    """What `weights_only` reads back. An array becomes a tensor, and a subclass, such as an `IntEnum`, its base."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        return torch.from_numpy(np.array(value, value.dtype.newbyteorder("="), order="C"))
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().as_subclass(torch.Tensor)
+    if isinstance(value, np.generic | enum.Enum):
+        return _plain(value.value if isinstance(value, enum.Enum) else value.item())
     if isinstance(value, dict):
         return {_plain(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_plain, value))
-    if isinstance(value, torch.Tensor):
-        return value.cpu()
-    if value is None or isinstance(value, int | float | str):
+    for base in (list, tuple, set):
+        if isinstance(value, base):
+            return base(map(_plain, value))
+    for kind in (bool, int, float, str, bytes):
+        if isinstance(value, kind):
+            return kind(value)
+    if value is None:
         return value
     raise TrainingError(f"a checkpoint cannot hold a {type(value).__name__}; save tensors, lists, dicts and numbers")

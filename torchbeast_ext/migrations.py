@@ -16,12 +16,23 @@ def _from_1(saved: Checkpoint) -> None:
     if flags["num_levels"] and flags["env_seed"] is None:
         flags["env_seed"] = (4 * flags["seed"] + 1) * 2**22
 
+    flags.setdefault("plugin", [])
+    task, saved["code"] = saved["task"], {}
+    task["world"] = "minigrid" if task["is_minigrid"] else "general"
+    read_as = {"vector": "flat", "planes": "bounded", "image": "pixels"}.get(task["kind"], "symbols")
+    flags |= {"field": [f"frame={read_as}", "*=ignore"], "normalise_numbers": False}  # the frame was all that it read
+
+    no_episodes = {"episodes": torch.empty(0, 5, dtype=torch.float64), "clock": 0}
     for learner in (saved, *saved.get("replicas", ())):
-        no_episodes = {"episodes": torch.empty(0, 5, dtype=torch.float64), "clock": 0}
+        learner["random"], collector = {"torch": learner.pop("rng_state").numpy().tobytes()}, learner["collector"]
+        returns = torch.tensor([collector.pop("episode_return"), collector.pop("episode_step")], dtype=torch.float64)
+        collector["player"]["totals"] = torch.stack([*returns, returns[0].clamp(0, 1)], dim=1)
+        for rollout in learner["waiting"]:
+            rollout["score"] = rollout["episode_return"].clamp(0, 1)
         for name, state in learner["agent"].items():
             if name.endswith("fade._extra_state"):
-                returns = state["returns"] or [0]
-                learner["agent"][name] = no_episodes | {"value": 1 - sum(returns) / len(returns)}
+                recent = state["returns"] or [0]
+                learner["agent"][name] = no_episodes | {"value": 1 - sum(recent) / len(recent)}
     recent = saved["scores"]["recent"]
     figure = sum(recent) / len(recent) if len(recent) == 100 else math.nan
     saved["scores"] = no_episodes | {"count": saved["scores"]["episodes"], "recent_return": figure}

@@ -9,7 +9,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import gymnasium
+
+from torchbeast_ext import registry
 from torchbeast_ext.errors import UsageError, describe
+
+_REGISTERED: dict[str, list[dict[str, Any]]] = {}  # by each plugin
 
 
 def located(plugins: Iterable[str | os.PathLike[str]]) -> list[str]:
@@ -29,7 +34,7 @@ def load(plugins: Iterable[str]) -> list[ModuleType]:
             sys.path.append(str(file.parent))
         importlib.invalidate_caches()
         try:
-            module = importlib.import_module(file.stem if file else plugin)
+            module = _imported(file.stem if file else plugin)
         except UsageError:
             raise
         except Exception as error:
@@ -38,6 +43,19 @@ def load(plugins: Iterable[str]) -> list[ModuleType]:
             raise UsageError(f"the plugin {file} has the name of another module. Rename the file")
         modules.append(module)
     return modules
+
+
+def _imported(name: str) -> ModuleType:
+    """What it registered is registered again, since another plugin may have taken those names in the meantime."""
+    tables: list[dict[str, Any]] = [gymnasium.registry, *registry.ALL]
+    if name not in sys.modules:
+        importlib.import_module("minigrid")  # or its ids would count as the plugin's
+        before, _ = [dict(table) for table in tables], importlib.import_module(name)
+        pairs = zip(tables, before, strict=True)
+        _REGISTERED[name] = [{key: x for key, x in new.items() if x is not old.get(key)} for new, old in pairs]
+    for table, entries in zip(tables, _REGISTERED.get(name, ()), strict=False):
+        table.update(entries)
+    return sys.modules[name]
 
 
 def merged(recorded: Iterable[str], given: Iterable[str | os.PathLike[str]]) -> list[str]:

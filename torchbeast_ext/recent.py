@@ -1,4 +1,4 @@
-"""A fair sample of a policy's latest episodes.
+"""The totals of episodes, and a fair sample of a policy's latest ones.
 
 The latest episodes to end are no such sample: short episodes end first, and environments that start together time out
 together. So the sample is the latest episodes to start. One that is still running after k steps is replaced by the
@@ -17,6 +17,42 @@ from torchbeast_ext.stateful import Stateful
 
 SAMPLE = 100  # episodes
 ORDER, LENGTH, ENDED, RETURN, SCORE = range(5)  # the columns of an episode
+
+
+class Tally:
+    """The return, length and score of the episode that each of B environments is in.
+
+    The score is the best success of its steps, or nan if the task tells of none. With `success_return` it is whether
+    the episode ends with that return.
+    """
+
+    def __init__(self, num_envs: int, success_return: float | None = None) -> None:
+        self.totals, self._threshold = np.empty((num_envs, 3)), np.nan if success_return is None else success_return
+        self.restart(np.ones(num_envs, bool))
+
+    def restart(self, copies: np.ndarray) -> None:
+        self.totals[copies] = 0, 0, np.nan
+
+    def add(self, reward: np.ndarray, done: np.ndarray, success: np.ndarray) -> np.ndarray:
+        """Each [B] -> [B, 3], the totals up to and with this step."""
+        return _add(self.totals, reward, done, success, float(self._threshold))
+
+
+@kernel()
+def _add(totals: np.ndarray, reward: np.ndarray, done: np.ndarray, success: np.ndarray, threshold: float) -> np.ndarray:
+    now = np.empty_like(totals)
+    for b in range(len(totals)):
+        total, score = totals[b, 0] + reward[b], np.fmax(totals[b, 2], np.minimum(np.maximum(success[b], 0), 1))
+        now[b, 0], now[b, 1] = total, totals[b, 1] + 1
+        now[b, 2] = score if np.isnan(threshold) else done[b] and total >= threshold
+        for column, start in enumerate((0.0, 0.0, np.nan)):
+            totals[b, column] = start if done[b] else now[b, column]
+    return now
+
+
+def mean_score(scores: np.ndarray) -> float:
+    """nan if no episode has one. A task may tell only of its wins, so beside those the others count as 0."""
+    return np.nan if np.isnan(scores).all() else float(np.nansum(scores)) / len(scores)
 
 
 def steps_of(rollout: Rollout) -> torch.Tensor:

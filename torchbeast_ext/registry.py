@@ -29,6 +29,10 @@ class Registry(dict[str, Entry]):
             log.warning("Your %s %r replaces the built-in one.", self.kind, name)
         self[name] = Entry(target, (target.__doc__ or "").strip().partition("\n")[0])
 
+    def additions(self) -> dict[str, Any]:
+        """What users have registered."""
+        return {name: entry.target for name, entry in self.items() if not isinstance(entry.target, str)}
+
     def load(self, name: str) -> Any:
         """The object registered under `name`, or the one that `module:attribute` names."""
         if name not in self and ":" not in name:
@@ -113,23 +117,31 @@ NETWORKS = Registry(
 
 WRAPPERS = Registry("wrapper", {})
 
-_ALL = (METHODS, POLICIES, NETWORKS, WRAPPERS)
+WORLDS = Registry(
+    "world",
+    {
+        "general": ("worlds.general:World", "assumes nothing; success is info['is_success']"),
+        "minigrid": ("worlds.minigrid.world:MiniGrid", "MiniGrid and BabyAI"),
+    },
+)
+
+ALL = (METHODS, POLICIES, NETWORKS, WRAPPERS, WORLDS)
 Additions = list[dict[str, Entry]]
 
 
 def additions() -> Additions:
     """What has been registered in this process, for `restore` in another."""
-    return [{name: entry for name, entry in each.items() if not isinstance(entry.target, str)} for each in _ALL]
+    return [{name: entry for name, entry in each.items() if not isinstance(entry.target, str)} for each in ALL]
 
 
 def named_by(names: Collection[str]) -> list[Any]:
     """The user's methods and networks among `names`: the registered classes, and the modules of the others."""
-    registered = [added[name].target for added in additions() for name in sorted(added.keys() & names)]
+    registered = [each.load(name) for each in (METHODS, POLICIES, NETWORKS) for name in each.additions() if name in names]
     return registered + [ModuleType(name.partition(":")[0]) for name in sorted(names) if ":" in name]
 
 
 def restore(added: Additions) -> None:
-    for each, entries in zip(_ALL, added, strict=True):
+    for each, entries in zip(ALL, added, strict=True):
         each.update(entries)
 
 
@@ -151,6 +163,11 @@ def register_network(name: str, network: type) -> None:
 def register_wrapper(name: str, wrapper: Callable[[gymnasium.Env], gymnasium.Env]) -> None:
     """Make a Gymnasium wrapper available as `wrapper=name`."""
     WRAPPERS.add(name, wrapper)
+
+
+def register_world(name: str, world: type) -> None:
+    """Make a subclass of `World` available as `world=name`, and the default for the tasks that it recognises."""
+    WORLDS.add(name, world)
 
 
 def register_env(name: str, creator: Callable[..., gymnasium.Env], **options: Any) -> None:

@@ -67,7 +67,8 @@ def resolve(given: Mapping[str, Any]) -> Settings:
         values["batch_size"] = values["num_envs"]
     if "lr_horizon" not in given and 0 < values["lr_horizon"] < _number(values["total_steps"]):
         values["lr_horizon"] = values["total_steps"]
-    return validate(values)
+    checked = validate(values)
+    return checked.model_construct(set(given), **dict(checked))  # `model_fields_set` is what the user gave
 
 
 def resolve_resumed(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
@@ -103,12 +104,12 @@ def normalise(given: Mapping[str, Any]) -> dict[str, Any]:
     values = {ALIASES.get(name, name): os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in given.items()}
     for name, value in values.items():
         if any(map(callable, value if isinstance(value, list | tuple) else [value])):
-            kind = {"model": "method", "env": "env", "wrapper": "wrapper"}.get(name)
+            kind = {"model": "method", "env": "env", "wrapper": "wrapper", "world": "world"}.get(name)
             kind = kind or ("policy" if name.endswith(("policy", "adversary")) else "network")
             raise UsageError(f"{name} takes a name. Give your class one with torchbeast_ext.register_{kind}(name, cls)")
     if values.get("preset") == NO_PRESET:
         values["preset"] = None
-    for name in ("wrapper", "plugin"):
+    for name in ("wrapper", "plugin", "field"):
         if isinstance(values.get(name), str):
             values[name] = [values[name]]
     if "plugin" in values:

@@ -1,10 +1,13 @@
 """What acting hands to bonuses and learners."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
+
+
+_DERIVED: Any = None
 
 
 @dataclass
@@ -25,8 +28,15 @@ class Rollout:
     timeout_value: Tensor  # [T, B] the successor's value where a time-out bootstraps, else 0
     episode_return: Tensor  # [T, B] float64, the sum of the episode's rewards up to and with this step
     episode_step: Tensor  # [T, B] the number of those steps
+    score: Tensor = _DERIVED  # [T, B] float64, the episode's success so far, from 0 to 1; nan if the task has none
+    won: Tensor = _DERIVED  # [T, B] whether the step ended an episode in success
+    infos: list[dict[str, float]] = field(default_factory=list)  # the numbers in `info` of the episodes that ended
     streams: dict[str, Tensor] = field(default_factory=dict)  # [T, B] rewards that the agent derives
     stats: dict[str, float] = field(default_factory=dict)  # for the log
+
+    def __post_init__(self) -> None:
+        self.score = torch.full_like(self.episode_return, torch.nan) if self.score is None else self.score
+        self.won = self.done & (self.score > 0) if self.won is None else self.won
 
     @property
     def action(self) -> Tensor:
@@ -46,11 +56,3 @@ class Rollout:
         """What counts take, each [T, B]: whether the step is its episode's first, the key of s, and that of s′."""
         return self.inputs["done"][:-1], self.inputs[name][:-1], self.successor[name]
 
-    @property
-    def score(self) -> Tensor:
-        return self.episode_return.clamp(0, 1)
-
-    @cached_property
-    def won(self) -> Tensor:
-        """[T, B] whether the step ended an episode whose return is positive."""
-        return self.done & (self.episode_return > 0)

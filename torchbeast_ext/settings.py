@@ -22,9 +22,14 @@ UPSTREAM = (
     "upstream",
     "upstream-deep",
 )  # as `policy`: the papers' network for the task, with MonoBeast's or PolyBeast's
-ENV_SETTINGS = ("env", "wrapper", "view_size", "episodic_life", "engine")  # those that `EnvFactory` takes
+ENV_SETTINGS = ("env", "wrapper", "view_size", "episodic_life", "engine", "world", "field")  # those that `EnvFactory` takes
 MAX_ROLLOUT = 2**22  # frames
 MAX_CORE = 2**26  # such an LSTM has 2 GB of weights
+
+
+def unused_where(groups: list[tuple[Any, str, list[str]]]) -> dict[str, str]:
+    """From (condition, reason, settings)."""
+    return {name: reason for holds, reason, names in groups if holds for name in names}
 
 
 class Settings(BaseModel):
@@ -47,7 +52,9 @@ class Settings(BaseModel):
     total_steps: PositiveInt = 1_000_000
     """The budget of frames, rounded up to whole rollouts."""
     stop_at_return: float | None = None
-    """Stop once the mean return of the last 100 episodes reaches this."""
+    """Stop once the mean return of 100 recent episodes reaches this."""
+    success_return: float | None = None
+    """Count an episode with this return or more as a success. The default is the task's own success, if it has one."""
     seed: Seed = 0
     """Seeds the weights, the actions and the levels."""
 
@@ -76,6 +83,12 @@ class Settings(BaseModel):
     """auto: the compiled engine where it has the task."""
     wrapper: list[str] = []
     """A Gymnasium wrapper, registered or as module:Class. Repeat it to add more, innermost first."""
+    world: str | None = None
+    """What is known of the task: see `list`. The default is detected. general builds nothing in."""
+    field: list[str] = []
+    """NAME=KIND reads a field of the observation as symbols, pixels, words, numbers or a choice; or NAME=ignore."""
+    normalise_numbers: bool = True
+    """Let the built-in networks standardise numbers, by the mean and the deviation of those seen in training."""
     view_size: Annotated[int, Field(ge=3, le=61)] | None = None
     """The side of MiniGrid's view, an odd number. The default is the task's."""
     episodic_life: bool = False
@@ -103,7 +116,7 @@ class Settings(BaseModel):
     policy: str | None = None
     """The policy network. The default suits the observations; so does upstream, among the papers' networks."""
     hidden_size: Annotated[int, Field(ge=1, le=8192)] = 64
-    """The width of its dense layers and LSTM."""
+    """The width of its dense layers and LSTM. On pixels the default is that of the Atari network."""
     use_lstm: bool = False
     """Give it a recurrent core."""
     lstm_layers: Annotated[int, Field(ge=1, le=8)] = 1
@@ -145,7 +158,7 @@ class Settings(BaseModel):
     gae_lambda: Fraction = 0.95
     """PPO's λ."""
     fade: bool = False
-    """Scale the bonus and self-imitation by 1 − the recent mean return, so that a solved task keeps its own reward."""
+    """Scale the bonus and self-imitation by 1 − the recent success, so that a solved task keeps its own reward."""
     imitation_cost: NonNegativeFloat = 0.0
     """The weight of self-imitation, which clones the latest wins with their loops cut out."""
     optimizer: Literal["adam", "rmsprop"] = "adam"
@@ -190,13 +203,30 @@ class Settings(BaseModel):
         """Values for the settings whose default depends on the kind of environment."""
         upstream, pixels = self.policy in UPSTREAM, "resnet" if self.policy == "upstream-deep" else "pixels"
         cells = "grid" if upstream else "cells"
-        suited = {"view": cells, "cells": cells, "planes": "grid", "image": pixels, "vector": "vector"}[task.kind]
+        planes = "grid" if upstream else "fields"
+        kinds = {"view": cells, "cells": cells, "planes": planes, "symbols": planes, "image": pixels, "vector": "vector"}
+        suited = kinds.get(task.kind, "fields")
         if self.use_fullobs_policy:
             suited = "whole" if upstream else "centred"
         return {
             "policy": suited if upstream or self.policy is None else self.policy,
             "bootstrap_timeouts": not task.is_minigrid if self.bootstrap_timeouts is None else self.bootstrap_timeouts,
         }
+
+    def unused(self, task: Task) -> dict[str, str]:
+        """The settings that the others, or the task, leave without effect, each with the reason."""
+        groups = [
+            (self.learner != "ppo", "it is PPO's", ["clip_range", "clip_values", "gae_lambda", "minibatches"]),
+            (self.use_lstm, "an LSTM learns from whole sequences", ["minibatches"]),
+            (not self.use_lstm, "it needs --use_lstm", ["lstm_layers", "bfloat16"]),
+            (self.optimizer != "rmsprop", "it is RMSprop's", ["alpha", "momentum"]),
+            (not self.eval_interval, "it needs --eval_interval", ["eval_episodes"]),
+            (self.disable_checkpoint, "no checkpoint is written", ["save_interval"]),
+            (self.engine == "compiled", "the compiled engine steps all the environments at once", ["num_actors"]),
+            (not self.imitation_cost, "the method has no bonus and no self-imitation", ["fade"]),
+            (not task.has_numbers, "the observations hold no numbers", ["normalise_numbers"]),
+        ]
+        return unused_where(groups)
 
     def learning_rate_at(self, frames: int) -> float:
         """For the update that follows `frames` frames."""

@@ -1,26 +1,31 @@
 """A batch of compiled worlds."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from minigrid.core.constants import IDX_TO_COLOR
 
-from torchbeast_ext.envs.batch import EnvBatch, Observations, Request, Step, with_rows
+from torchbeast_ext.envs.batch import EnvBatch, Request, Step, with_rows
 from torchbeast_ext.envs.engine import kernels
 from torchbeast_ext.envs.engine.rng import RNG_FIELDS, seeded
-from torchbeast_ext.envs.engine.world import could_come_from
-from torchbeast_ext.envs.keys import position_key, with_keys
+from torchbeast_ext.envs.engine.state import COLOUR_SHIFT, TARGET, could_come_from
+from torchbeast_ext.envs.task import Observations, Task
 from torchbeast_ext.errors import UsageError
 
 
 class CompiledBatch(EnvBatch):
-    """`num_envs` copies of `blank`, a world from the catalogue."""
+    """`num_envs` copies of `blank`, a world from the catalogue. `mission` is that of any one level."""
 
-    def __init__(self, blank: np.ndarray, view_size: int, num_envs: int, request: Request) -> None:
+    saves_episodes = True
+
+    def __init__(self, blank: np.ndarray, task: Task, mission: str, num_envs: int, request: Request) -> None:
         self.worlds = np.zeros(num_envs, blank.dtype)
         self.worlds[:] = blank
-        self.view_size, self.num_envs = view_size, num_envs
+        self.task, self.view_size, self.num_envs, self._mission = task, task.observation_shape[0], num_envs, mission
         self.extras, self.levels, self.ignore_wins = request.extras, request.levels, request.ignore_wins
+        self._shown = {field.name for field in task.sources(request.extras)}
         self._all = np.arange(num_envs)
         self._seed, self._won = 0, np.zeros(num_envs, bool)
         self._episodes = [0] * num_envs  # started so far, where levels come from a fixed set
@@ -42,7 +47,7 @@ class CompiledBatch(EnvBatch):
         observation = successor = self.observe(self._all)
         if len(ended):
             observation = with_rows(successor, ended, self.restart(ended))
-        return Step(observation, reward, terminated, truncated, successor)
+        return Step(observation, reward, terminated, truncated, successor, np.maximum(reward, 0))
 
     def reseed(self, copies: np.ndarray, seeds: Iterable[int]) -> None:
         self.worlds[RNG_FIELDS][copies] = [seeded(seed) for seed in seeds]
@@ -58,15 +63,24 @@ class CompiledBatch(EnvBatch):
 
     def observe(self, copies: np.ndarray) -> Observations:
         seen = {"frame": kernels.views(self.worlds, copies, self.view_size)}
-        if "grid" in self.extras or "grid_key" in self.extras:
+        seen["image"] = seen["frame"]
+        if "grid" in self._shown:
             seen["grid"] = kernels.grids(self.worlds, copies)
-        if "panorama" in self.extras:
+        if "panorama" in self._shown:
             seen["panorama"] = self._panorama(copies)
-        if "position_key" in self.extras:
-            seen["position_key"] = position_key(self.worlds["x"][copies], self.worlds["y"][copies])
-        if "direction" in self.extras:
+        if "position" in self._shown:
+            seen["position"] = np.column_stack([self.worlds["x"][copies], self.worlds["y"][copies]])
+        if "direction" in self._shown:
             seen["direction"] = self.worlds["direction"][copies]
-        return with_keys(seen, self.extras)
+        if "mission" in self._shown:
+            seen["mission"] = self.task.fields["mission"].read(map(self._mission_of, self.worlds[copies]))
+        return self.task.with_keys(seen, self.extras)
+
+    def _mission_of(self, world: Any) -> str:
+        """Only the colour of the thing to fetch differs from level to level."""
+        cells = np.append(world["cells"][: world["width"], : world["height"]], world["carried"])
+        colours = [IDX_TO_COLOR[cell >> COLOUR_SHIFT & 7] for cell in cells[cells & TARGET > 0].tolist()]
+        return re.sub("|".join(IDX_TO_COLOR.values()), colours[0], self._mission) if colours else self._mission
 
     def _panorama(self, copies: np.ndarray) -> np.ndarray:
         directions, views = self.worlds["direction"], []

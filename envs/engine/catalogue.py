@@ -9,15 +9,14 @@ from minigrid.core.constants import OBJECT_TO_IDX
 from minigrid.core.world_object import Lava, Wall
 from minigrid.envs.obstructedmaze_v1 import ObstructedMaze_Full_V1
 
-from torchbeast_ext.envs.engine import levels
-from torchbeast_ext.envs.engine.world import MAX_SIDE, MAX_VIEW, WORLD
+from torchbeast_ext.envs.engine import levels, stock
+from torchbeast_ext.envs.engine.state import MAX_SIDE, MAX_VIEW, WORLD
 from torchbeast_ext.envs.paper_envs import NoisyTVEnv, RandomDoorKeyEnv
 
 
 def blank_world(env: gym.Env) -> np.ndarray | None:
     """A record, with no level yet, that plays as `env` does. None if the engine cannot."""
-    spec, core = env.spec, env.unwrapped
-    if spec is None or spec.max_episode_steps or spec.additional_wrappers or not (recipe := _recipe(core)):
+    if not (recipe := _recipe(core := env.unwrapped)) or not stock.is_untouched(env):
         return None
     sizes = {name: getattr(core, name) for name in ("width", "height", "max_steps", "see_through_walls")}
     if max(sizes["width"], sizes["height"]) > MAX_SIDE or env.get_wrapper_attr("agent_view_size") > MAX_VIEW:
@@ -45,7 +44,7 @@ def _recipe(env: Any) -> tuple[int, ...] | None:
     if cls is envs.CrossingEnv and env.obstacle_type in (Lava, Wall) and env.width % 2:
         return levels.CROSSING, env.num_crossings, env.obstacle_type is Lava
     if cls in (envs.EmptyEnv, envs.DynamicObstaclesEnv):
-        start = (*(env.agent_start_pos or (-1, -1)), env.agent_start_dir)
+        start = (*((-1, -1) if env.agent_start_pos is None else env.agent_start_pos), env.agent_start_dir)
         return (
             (levels.EMPTY, *start, 0) if cls is envs.EmptyEnv else (levels.DYNAMIC_OBSTACLES, *start, env.n_obstacles)
         )

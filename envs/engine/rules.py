@@ -3,9 +3,9 @@
 from numba import njit
 
 from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.engine import world as w
+from torchbeast_ext.envs.engine import state as w
 from torchbeast_ext.envs.engine.levels import DYNAMIC_OBSTACLES, NOISY_TV
-from torchbeast_ext.envs.engine.world import World
+from torchbeast_ext.envs.engine.state import World
 
 GOES_ON, WON, DIED, CRASHED = range(4)
 

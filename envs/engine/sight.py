@@ -4,8 +4,8 @@ import numpy as np
 from numba import njit
 
 from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.engine import world as w
-from torchbeast_ext.envs.engine.world import World
+from torchbeast_ext.envs.engine import state as w
+from torchbeast_ext.envs.engine.state import World
 
 
 @njit(inline="always")

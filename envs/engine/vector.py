@@ -8,16 +8,16 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from torchbeast_ext.envs.batch import Observations, Request
+from torchbeast_ext.envs.task import Observations
 from torchbeast_ext.envs.engine.batch import CompiledBatch
 
 
 class CompiledVectorEnv(VectorEnv):
     """Observations have `image`, `direction` and `extras`. An episode's last one is in `info["final_obs"]`."""
 
-    def __init__(self, env: gym.Env, blank: np.ndarray, num_envs: int, extras: Collection[str]) -> None:
+    def __init__(self, env: gym.Env, batch: CompiledBatch, extras: Collection[str]) -> None:
         assert isinstance(env.observation_space, gym.spaces.Dict)
-        self.spec, self.num_envs = env.spec, num_envs
+        self.spec, self.num_envs = env.unwrapped.spec, (num_envs := batch.num_envs)
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.single_observation_space = gym.spaces.Dict(
             {name: env.observation_space[name] for name in ("image", "direction", *extras)}
@@ -25,8 +25,7 @@ class CompiledVectorEnv(VectorEnv):
         self.single_action_space = env.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        view_size = env.get_wrapper_attr("agent_view_size")
-        self._batch, self._extras = CompiledBatch(blank, view_size, num_envs, Request({"direction", *extras})), extras
+        self._batch, self._extras = batch, extras
         self._started = False
 
     def reset(

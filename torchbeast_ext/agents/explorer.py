@@ -14,13 +14,16 @@ class Guided(nn.Module):
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.network, self.explorer = network, copy.deepcopy(network).requires_grad_(False)
+        self.network, self.explorer = network, copy.deepcopy(network).requires_grad_(False).eval()
         if hasattr(network, "reads"):
             self.reads = network.reads
 
     def take_explorer_from(self, run: str) -> None:
+        weights = checkpoint.load(run)["model_state_dict"]
+        if any("explorer" in name.split(".") for name in weights):
+            raise UsageError(f"the explorer {run} has an explorer itself. Name that one, or a run without one")
         try:
-            self.explorer.load_state_dict(checkpoint.load(run)["model_state_dict"])
+            self.explorer.load_state_dict(weights)
         except RuntimeError:
             raise UsageError(f"the explorer {run} has another policy. Give this run its policy settings") from None
 

@@ -10,11 +10,9 @@ import torch
 
 from torchbeast_ext.agents.base import Actor
 from torchbeast_ext.agents.csg.actor import NONE, CsgActor
-from torchbeast_ext.envs.adapter import Adapter
-from torchbeast_ext.envs.batch import Request
-from torchbeast_ext.envs.keys import with_keys
+from torchbeast_ext.envs.gym_batch import GymBatch
 from torchbeast_ext.errors import UsageError, unknown
-from torchbeast_ext.runtime.evaluation import MAX_EPISODE_STEPS
+from torchbeast_ext.runtime.evaluation import playing
 from torchbeast_ext.runtime.player import Player
 from torchbeast_ext.runtime.seeds import first_level_seed
 from torchbeast_ext.runtime.trained import TrainedAgent, check_episodes
@@ -33,8 +31,8 @@ class Subgoal:
 class Episode:
     """One episode. Between `decide` and `advance`, the environment shows what the agent has just decided on."""
 
-    def __init__(self, actor: Actor, env: Adapter, seed: int, greedy: bool, imposed: Sequence[str]) -> None:
-        self.env, self.seed, self.actor = env, seed, actor
+    def __init__(self, actor: Actor, envs: GymBatch, seed: int, greedy: bool, imposed: Sequence[str]) -> None:
+        self.envs, self.seed, self.actor = envs, seed, actor
         self.sentences = self.actor.sentences() if isinstance(self.actor, CsgActor) else []
         self.player = Player(self.actor, 1, None if greedy else torch.Generator().manual_seed(seed))
         self.steps, self.total_reward, self.over = 0, 0.0, False
@@ -42,7 +40,8 @@ class Episode:
         self._imposed: list[int] = []
         for text in imposed:
             self.impose(text)
-        self.player.start(self._batched(env.reset(seed=seed)[0]))
+        self.player.start(envs.reset(seed))
+        self.world, self.env = envs.copies[0].world, envs.copies[0].env
 
     def impose(self, text: str) -> None:
         """Queue a sub-goal, by its sentence. It takes the generator's place at the next choice."""
@@ -69,17 +68,11 @@ class Episode:
 
     @torch.no_grad()
     def advance(self) -> None:
-        action = self._outputs["action"]
-        observation, reward, terminated, truncated, _ = self.env.step(int(action))
-        self.steps, self.total_reward, self.over = (
-            self.steps + 1,
-            self.total_reward + float(reward),
-            terminated or truncated,
-        )
-        inputs = self.player.see(self._batched(observation), np.array([reward]), np.zeros(1, bool))
+        step, totals = self.player.advance(self.envs)
+        self.total_reward, self.steps, self.over = float(totals[0, 0]), self.steps + 1, bool(self.player.inputs["done"])
         if isinstance(self.actor, CsgActor):
-            won = torch.tensor([[bool(terminated and reward > 0)]])
-            if self.actor.space.reached(self._outputs["subgoal"], action, inputs["frame"], won):
+            won, outputs = torch.from_numpy(step.success[None] > 0), self._outputs
+            if self.actor.space.reached(outputs["subgoal"], outputs["action"], self.player.inputs["frame"], won):
                 self.subgoals[-1].outcome = "reached"
             elif self.choosing and not self.over:
                 self.subgoals[-1].outcome = "abandoned"
@@ -88,9 +81,6 @@ class Episode:
         while not self.over:
             self.decide()
             self.advance()
-
-    def _batched(self, observation: dict[str, Any]) -> dict[str, np.ndarray]:
-        return with_keys({name: np.array([array]) for name, array in observation.items()}, self.actor.extras)
 
 
 def episodes(
@@ -107,7 +97,8 @@ def episodes(
     check_episodes(count, seed)
     imposed = [subgoals] if isinstance(subgoals, str) else subgoals
     actor = actor or agent.agent.actor
-    request = Request(actor.extras, max_steps=MAX_EPISODE_STEPS)
-    with closing(agent.environments(env, render_mode=render_mode).single(request)) as single:
+    with closing(agent.environments(env, render_mode=render_mode).gym_batch(1, playing(actor))) as single:
+        single.restarts = False
+        single.load_state_dict(agent.wrappers or {"wrappers": ()})
         for index in range(count):
             yield Episode(actor, single, first_level_seed(seed, "evaluation") + index, greedy, imposed)

@@ -7,7 +7,6 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from minigrid.minigrid_env import MiniGridEnv
 from PIL import Image, ImageDraw, ImageFont
 
 from torchbeast_ext.analysis.attention import Gaze
@@ -20,7 +19,6 @@ from torchbeast_ext.runtime import threads
 from torchbeast_ext.runtime.trained import TrainedAgent
 
 WIDTH = 400  # pixels, at least
-LARGEST_TILE = 28  # `minigrid` draws each pixel of a new tile in Python
 CAPTION_HEIGHT, GAP = 52, 8
 STEP_MS, PAUSE_MS = 160, 900
 MAX_FRAMES = 2000
@@ -60,14 +58,11 @@ def watch(
 
 
 def _draw(episode: Episode, number: int, gaze: Gaze) -> Image.Image:
-    """The scene, with MiniGrid's view shaded lighter, and any attention beside it, over a caption."""
-    core = episode.env.unwrapped
-    tile = min(max(WIDTH // core.width, 12), LARGEST_TILE) if isinstance(core, MiniGridEnv) else 0
-    pixels = core.get_frame(True, tile) if isinstance(core, MiniGridEnv) else episode.env.render()
-    if not isinstance(pixels, np.ndarray):
+    """The scene, and any attention beside it, over a caption."""
+    if not isinstance(pixels := episode.world.draw(), np.ndarray):
         raise UsageError("this environment does not draw itself: it needs the render mode rgb_array")
     scene = Image.fromarray(pixels)
-    if (zoom := round(WIDTH / scene.width) if tile else 1 + (scene.width < WIDTH // 2)) > 1:
+    if (zoom := round(WIDTH / scene.width)) > 1:
         scene = scene.resize((zoom * scene.width, zoom * scene.height), Image.Resampling.NEAREST)
     if panel := gaze.draw(scene.height):
         both = Image.new("RGB", (scene.width + GAP + panel.width, scene.height), "white")

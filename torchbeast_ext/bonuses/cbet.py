@@ -35,9 +35,10 @@ class CBetSettings(LifelongSettings):
         values = super().for_task(task) | {"change": self.change or ("panorama" if task.is_minigrid else "observation")}
         if self.pretrain and self.explorer:
             raise UsageError("pretrain makes an explorer, and explorer transfers one. Choose one of the two")
+        asked = "intrinsic_reward_coef" in self.model_fields_set
         if self.pretrain:
             return values | {"no_reward": True, "ignore_wins": task.is_minigrid}
-        return values | ({"intrinsic_reward_coef": 0.0} if self.explorer else {})
+        return values | ({"intrinsic_reward_coef": 0.0} if self.explorer and not asked else {})
 
 
 class CBet(Bonus):

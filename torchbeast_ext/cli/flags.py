@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from torchbeast_ext import resolve
+from torchbeast_ext import plugins, resolve
 from torchbeast_ext.cli.shell import Parser, count, with_underscores
 from torchbeast_ext.notices import log
 from torchbeast_ext.settings import Settings
@@ -81,7 +81,8 @@ def _method_choice(argv: Sequence[str]) -> dict[str, Any]:
         from torchbeast_ext.runtime.run_folder import saved_settings
 
         saved = saved_settings(choice) or {}
-        choice = {name: saved[name] for name in ("model", "plugin") if name in saved} | choice
+        plugin = plugins.merged(saved.get("plugin", ()), choice.get("plugin", ()))
+        choice = {name: saved[name] for name in ("model",) if name in saved} | choice | {"plugin": plugin}
     return {name: choice[name] for name in ("model", "preset", "learner", "plugin") if name in choice}
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import torchbeast_ext
 from torchbeast_ext.cli import compare
-from torchbeast_ext.cli.shell import Parser, command
+from torchbeast_ext.cli.shell import Parser, command, count
 from torchbeast_ext.errors import unknown
 
 if TYPE_CHECKING:
@@ -46,11 +46,11 @@ def sweep(parser: Parser, argv: Sequence[str]) -> None:
 
 def add_playing_flags(parser: Parser, episodes: int, imposes: bool) -> None:
     parser.add_argument("run", help="A run folder.")
-    parser.add_argument("--episodes", type=int, metavar="N", default=episodes, help=f"How many to play. [{episodes}]")
-    parser.add_argument("--seed", type=int, metavar="N", help="Seeds the levels and the actions. [0]")
+    parser.add_argument("--episodes", type=count, metavar="N", default=episodes, help=f"How many to play. [{episodes}]")
+    parser.add_argument("--seed", type=count, metavar="N", help="Seeds the levels and the actions. [0]")
     parser.add_argument("--env", metavar="ID", help="Another task than the one it was trained on.")
     parser.add_argument("--greedy", action="store_true", help="Take the likeliest actions instead of sampling.")
-    parser.add_argument("--plugin", action="append", metavar="NAME", help="In place of the ones that the run names.")
+    parser.add_argument("--plugin", action="append", metavar="NAME", help="Beside those that the run names, or in place of one that has moved.")
     if imposes:
         text = 'Impose a sub-goal, such as "go to the door", at the start of each episode. Repeat it to add more.'
         parser.add_argument("--subgoal", action="append", dest="subgoals", metavar="TEXT", help=text)
@@ -68,7 +68,7 @@ def _play(parser: Parser, argv: Sequence[str], call: Callable[..., Any]) -> tupl
 def evaluate(parser: Parser, argv: Sequence[str]) -> None:
     """Play a trained agent on fresh seeds."""
     add_playing_flags(parser, episodes=100, imposes=False)
-    parser.add_argument("--engine", choices=["auto", "compiled", "gymnasium"])
+    parser.add_argument("--engine", choices=["auto", "compiled", "gymnasium"], help="[the run's own]")
     result, as_json = _play(
         parser, argv, lambda run, plugin=(), **rest: torchbeast_ext.load(run, plugin).evaluate(**rest)
     )
@@ -102,9 +102,10 @@ def coverage(parser: Parser, argv: Sequence[str]) -> None:
 
 
 def in_words(result: "Evaluation") -> str:
+    rate = "" if result.success_rate is None else f"success rate {result.success_rate:.1%}, "
     return (
         f"{result.episodes} episodes: mean return {result.mean_return:.3f} (deviation {result.std_return:.3f}), "
-        f"success rate {result.success_rate:.1%}, mean length {result.mean_length:.1f}"
+        f"{rate}mean length {result.mean_length:.1f}"
     )
 
 
@@ -113,7 +114,7 @@ def list_all(parser: Parser, argv: Sequence[str]) -> None:
     from torchbeast_ext import plugins
     from torchbeast_ext.envs.ids import compiled_ids
     from torchbeast_ext.presets import PRESETS
-    from torchbeast_ext.registry import METHODS, NETWORKS, POLICIES, WRAPPERS
+    from torchbeast_ext.registry import METHODS, NETWORKS, POLICIES, WORLDS, WRAPPERS
 
     parser.add_argument("--plugin", action="append", default=[], metavar="NAME", help="Also what this registers.")
     plugins.load(parser.read(argv)["plugin"])
@@ -122,6 +123,7 @@ def list_all(parser: Parser, argv: Sequence[str]) -> None:
         "Presets (--preset)": PRESETS,
         "Policies (--policy)": POLICIES,
         "Other networks": NETWORKS,
+        "Worlds (--world)": WORLDS,
     } | ({"Wrappers (--wrapper)": WRAPPERS} if WRAPPERS else {})
     for title, entries in lists.items():
         print(title, *(f"  {name:21} {entry.summary}" for name, entry in entries.items()), "", sep="\n")

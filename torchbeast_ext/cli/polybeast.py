@@ -10,11 +10,11 @@ from typing import Any
 from torchbeast_ext import plugins, processes
 from torchbeast_ext.cli import monobeast
 from torchbeast_ext.cli.flags import add_settings
-from torchbeast_ext.cli.shell import Parser, command
+from torchbeast_ext.cli.shell import Parser, command, count
 from torchbeast_ext.errors import TrainingError, UsageError
 from torchbeast_ext.notices import log
 from torchbeast_ext.remote.addresses import Tls, numbered
-from torchbeast_ext.resolve import resolve, validated
+from torchbeast_ext.resolve import resolve, resolve_resumed, validated
 from torchbeast_ext.settings import ENV_SETTINGS, Settings
 
 BASENAME, NUM_SERVERS = "unix:/tmp/polybeast", 4
@@ -81,7 +81,7 @@ def _own_servers(
     from torchbeast_ext.runtime.run_folder import saved_settings
 
     saved = saved_settings(defaults | given) if given.get("resume") else None
-    values = saved | given if saved else resolve({"env": SERVER_DEFAULTS["env"], **defaults, **given}).model_dump()
+    values = dict(resolve_resumed(saved, given)) if saved else resolve({"env": SERVER_DEFAULTS["env"], **defaults, **given}).model_dump()
     plugins.load(values.get("plugin", ()))
     options = _env_options(values)
     if count is None:
@@ -107,9 +107,9 @@ def _parser(name: str, serves: bool, learns: bool) -> Parser:
     }.items():
         parser.add_argument(f"--tls_{flag}", metavar="FILE", help=text)
     if serves:
-        parser.add_argument("--num_servers", type=int, metavar="N", help=f"Server processes. [{NUM_SERVERS}]")
+        parser.add_argument("--num_servers", type=count, metavar="N", help=f"Server processes. [{NUM_SERVERS}]")
     if learns:
-        parser.add_argument("--num_actions", type=int, metavar="N", help="Upstream's servers do not say. [6]")
+        parser.add_argument("--num_actions", type=count, metavar="N", help="Upstream's servers do not say. [6]")
         for flag, text in {
             "connect": f"Seconds to wait for the servers at the start. [{CONNECT_TIMEOUT:g}]",
             "server": f"Seconds without an answer after which the run saves and ends. [{SERVER_TIMEOUT:g}]",

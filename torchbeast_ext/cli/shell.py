@@ -12,8 +12,24 @@ from torchbeast_ext.errors import TrainingError, UsageError, unknown
 from torchbeast_ext.notices import log
 
 
+class _Last(argparse.Action):
+    """Of a flag that is given twice the last counts, as upstream, so that a script's own can be overridden."""
+
+    given: Any = None
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if parser.add_help and self.given not in (None, value):
+            log.info("%s %s has no effect: it is followed by %s %s.", flag, self.given, flag, value)
+        setattr(namespace, self.dest, value)
+        self.given = value
+
+
 class Parser(argparse.ArgumentParser):
     """Flags take `_` or `-`, and may be cut to a unique prefix. A mistake is one line, with close matches."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.register("action", None, _Last)
 
     def read(self, argv: Sequence[str]) -> dict[str, Any]:
         parsed, extra = self.parse_known_args([with_underscores(word) for word in argv])
@@ -46,6 +62,10 @@ def command() -> Iterator[None]:
         sys.path.insert(0, os.getcwd())  # as `python -m` does, so that both spellings find a user's modules
     try:
         yield
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (UsageError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,16 +1,19 @@
 """Arrays to and from messages. Whatever is decoded is checked, and a fault in it raises `Malformed`."""
 
 import functools
+import json
 import math
 from collections.abc import Collection, Sequence
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from pydantic import TypeAdapter, ValidationError
 
-from torchbeast_ext.envs.batch import Extra, FrameKind, Levels, Observations, Request, Step, Task, with_rows
-from torchbeast_ext.envs.engine.world import WORLD
-from torchbeast_ext.envs.frames import are_codes
+from torchbeast_ext.envs.batch import Levels, Request, Step, with_rows
+from torchbeast_ext.envs.engine.state import WORLD
+from torchbeast_ext.envs.task import Observations, Task
+from torchbeast_ext.worlds.minigrid.world import are_codes, coded
 from torchbeast_ext.remote.protocol import MAX_STEP_BYTES, messages
 
 MAX_AXES, MAX_DEPTH, MAX_LEAVES = 8, 8, 256
@@ -18,6 +21,7 @@ MAX_ACTIONS = 2**16
 # By NumPy's type numbers on 64-bit Linux.
 DTYPES = {0: "?", 1: "i1", 2: "u1", 3: "<i2", 4: "<u2", 5: "<i4", 6: "<u4", 8: "<u8", 9: "<i8", 7: "<i8"}
 DTYPES |= {11: "<f4", 12: "<f8", 23: "<f2"}
+TYPES = {"b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4"}  # of a field
 _NUMBERS = {np.dtype(dtype): number for number, dtype in DTYPES.items()}
 
 
@@ -80,49 +84,64 @@ def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(shape)
 
 
+def from_json(kind: Any, text: str | bytes) -> Any:
+    try:
+        return _adapter(kind).validate_json(text)
+    except ValidationError as error:
+        raise Malformed(f"a message holds invalid JSON: {error.errors()[0]['msg']}") from None
+
+
+_adapter = functools.cache(TypeAdapter)
+
+
 def encode_task(task: Task) -> dict[str, Any]:
-    """Its fields of a `Description`."""
-    return {name: value for name, value in vars(task).items() if name != "is_minigrid"}
+    """Its fields of a `Description`: all of it as JSON, and its frames and actions apart."""
+    names = "kind", "observation_shape", "num_actions", "grid_shape", "max_steps"
+    return {name: getattr(task, name) for name in names} | {"task": _adapter(Task).dump_json(task)}
 
 
 def decode_task(description: Any) -> Task:
-    kind, shape, grid = description.kind, *map(_checked_shape, (description.observation_shape, description.grid_shape))
-    if kind not in get_args(FrameKind) or len(shape) != (1 if kind == "vector" else 3):
+    task = from_json(Task, description.task)
+    kind, shape, grid = task.kind, *map(_checked_shape, (task.observation_shape, task.grid_shape or ()))
+    for field in task.fields.values():
+        _checked_shape(field.shape)
+    if len(shape) != (1 if kind in ("vector", "words") else 3) or not {f.dtype for f in task.fields.values()} <= TYPES:
         raise Malformed("the frames are of no known kind")
-    odd_square = shape[0] % 2 == 1 and shape[0] >= 3 and shape[1:2] == shape[:1]
-    if (kind in ("view", "cells") and (shape[2] != 3 or not grid)) or (kind == "view" and not odd_square):
+    is_view = shape[0] % 2 == 1 and shape[0] >= 3 and shape[1:2] == shape[:1]
+    is_coded = shape[2:] == (3,) and grid and task.frame_dtype == "u1"
+    if (kind in ("view", "cells") and not is_coded) or (kind == "view" and not is_view):
         raise Malformed("the frames are not MiniGrid's")
-    if not 1 <= description.num_actions <= MAX_ACTIONS or (grid and (grid[2:] != (3,) or not description.max_steps)):
+    if not 1 <= task.num_actions <= MAX_ACTIONS or (grid and (grid[2:] != (3,) or not task.max_steps)):
         raise Malformed("the number of actions, or the grid, is out of range")
-    return Task(shape, description.num_actions, kind, bool(grid), grid or None, description.max_steps or None)
+    return task
 
 
 def encode_request(request: Request, num_envs: int) -> Any:
     levels = {"first_level": request.levels.first, "num_levels": request.levels.count} if request.levels else {}
     options = {"extras": sorted(request.extras), "max_steps": request.max_steps, "ignore_wins": request.ignore_wins}
-    return messages.Open(num_envs=num_envs, **options, **levels)
+    return messages.Open(num_envs=num_envs, frozen=request.frozen, **options, **levels)
 
 
 def decode_request(opening: Any) -> Request:
-    if not set(opening.extras) <= set(get_args(Extra)):
-        raise Malformed(f"the extras must be among {', '.join(get_args(Extra))}")
     levels = Levels(opening.first_level, opening.num_levels) if opening.num_levels else None
-    return Request(set(opening.extras), levels, opening.max_steps or None, opening.ignore_wins)
+    return Request(set(opening.extras), levels, opening.max_steps or None, opening.ignore_wins, opening.frozen)
 
 
 class Layout:
     """The arrays of a batch's observations, end to end. Both ends know their order, so only data is sent."""
 
     def __init__(self, task: Task, extras: Collection[str], num_envs: int) -> None:
-        frame = ("<f4" if task.kind in ("planes", "vector") else "u1"), task.observation_shape
-        side = task.observation_shape[0] if task.kind == "view" else 0
-        known = {"frame": frame, "grid": ("u1", task.grid_shape or ()), "panorama": ("u1", (4, side, side, 3))}
-        if "panorama" in extras and not side:
-            raise Malformed("a panorama needs a task that shows MiniGrid's view")
-        self.arrays = {name: known.get(name, ("<i8", ())) for name in sorted({"frame", *extras}, key=_keys_first)}
-        self.coded = {"grid", "panorama", *["frame"] * (task.kind in ("view", "cells"))} & self.arrays.keys()
+        if not all(map(task.offers, extras)):
+            raise Malformed(f"the extras must be among {', '.join(task.fields)}, and their keys")
+        known = {f.name: (f.dtype, f.shape) for f in task.fields.values()}
+        known["frame"] = task.frame_dtype, task.observation_shape
+        arrays = {name: known.get(name, ("i8", ())) for name in ("frame", *extras, *(f.name for f in task.others))}
+        widest_first = sorted(arrays, key=lambda name: (-np.dtype(arrays[name][0]).itemsize, name))  # so all are aligned
+        self.arrays, self.coded = {name: arrays[name] for name in widest_first}, coded(task, arrays)
+        if "grid" in self.coded and arrays["grid"] != ("u1", task.grid_shape):
+            raise Malformed("the grid is not MiniGrid's")
         size = sum(math.prod(shape) * np.dtype(dtype).itemsize for dtype, shape in self.arrays.values())
-        if (2 * size + 16) * num_envs + 1024 > MAX_STEP_BYTES:
+        if (2 * size + 24) * num_envs + 1024 > MAX_STEP_BYTES:
             raise Malformed(f"a step of {num_envs:,} environments would be over {MAX_STEP_BYTES:,} bytes")
         self._record = functools.lru_cache(64)(self._record_of)
         ends = [("reward", "<f8", (num_envs,)), ("terminated", "u1", (num_envs,)), ("truncated", "u1", (num_envs,))]
@@ -132,9 +151,11 @@ class Layout:
         """The answer to a reset, or to actions. Last observations are sent only for the episodes that ended."""
         if not isinstance(answer, Step):
             return messages.BatchStep(observation=self._bytes(answer)).SerializeToString()
-        observation, reward, terminated, truncated, successor = answer
+        observation, reward, terminated, truncated, successor, success, infos = answer
         outcome = b"".join((reward.data, terminated.data, truncated.data))
-        step = messages.BatchStep(observation=self._bytes(observation), outcome=outcome)
+        step = messages.BatchStep(observation=self._bytes(observation), outcome=outcome, success=success.tobytes())
+        if infos:
+            step.infos = json.dumps(infos)
         if successor is not observation:
             step.last_observation = self._bytes({name: successor[name][terminated | truncated] for name in self.arrays})
         return step.SerializeToString()
@@ -153,7 +174,9 @@ class Layout:
         if 1 in flags:
             ended = (terminated | truncated).nonzero()[0]
             successor = with_rows(observation, ended, self._arrays(step.last_observation, len(ended)))
-        return Step(observation, outcome["reward"], terminated, truncated, successor)
+        infos = from_json(tuple[dict[str, float], ...], step.infos) if step.infos else ()
+        success = array_from(step.success, "<f8", [self.num_envs])
+        return Step(observation, outcome["reward"], terminated, truncated, successor, success, infos)
 
     def _record_of(self, count: int) -> np.dtype:
         return np.dtype([(name, dtype, (count, *shape)) for name, (dtype, shape) in self.arrays.items()])
@@ -177,11 +200,6 @@ def _unpack(data: bytes, record: np.dtype) -> np.ndarray:
     return np.ndarray((), record, bytearray(data))
 
 
-def _keys_first(name: str) -> tuple[bool, str]:
-    """With the widest values first, every array is aligned."""
-    return not name.endswith("_key"), name
-
-
 def state_record(num_envs: int) -> np.dtype:
     """A compiled batch's `state_dict`."""
     each = [("episodes", "<u4", (num_envs,)), ("won", "u1", (num_envs,))]
@@ -189,12 +207,17 @@ def state_record(num_envs: int) -> np.dtype:
 
 
 def encode_state(state: dict[str, Any]) -> bytes:
+    """The wrappers' state is one line of JSON."""
+    if "wrappers" in state:
+        return json.dumps(state["wrappers"]).encode() + b"\n"
     record = np.zeros((), state_record(len(state["episodes"])))
     for name, value in state.items():
         record[name] = np.asarray(value)
     return record.tobytes()
 
 
-def decode_state(data: bytes, num_envs: int) -> dict[str, Any]:
+def decode_state(data: bytes, num_envs: int, has_episodes: bool) -> dict[str, Any]:
+    if not has_episodes:
+        return {"wrappers": from_json(list[str], data)}
     record = _unpack(data, state_record(num_envs))
     return {"worlds": record["worlds"]} | {name: record[name].tolist() for name in ("seed", "episodes", "won")}

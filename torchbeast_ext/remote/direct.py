@@ -38,19 +38,22 @@ def read(incoming: BinaryIO, limit: int) -> Iterator[bytes]:
         yield data
 
 
+def converse(link: socket.socket, answer: Callable[[Iterator[bytes]], Any]) -> None:
+    """A connection is a stream, which `answer` turns into replies."""
+    with suppress(OSError, Refused), link.makefile("rb") as incoming:
+        with closing(answer(read(incoming, protocol.MAX_COMMAND_BYTES))) as replies:
+            try:
+                for reply in replies:
+                    write(link, reply)
+            except (Malformed, UsageError, EnvironmentFailure) as error:
+                write(link, str(error).encode(errors="replace"), is_fault=True)
+
+
 @contextmanager
 def serving(address: Address, answer: Callable[[Iterator[bytes]], Any]) -> Iterator[None]:
-    """Each connection is a stream, which `answer` turns into replies."""
-
-    class Handler(socketserver.StreamRequestHandler):
+    class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
-            commands = read(self.rfile, protocol.MAX_COMMAND_BYTES)  # type: ignore[arg-type]
-            with suppress(OSError, Refused), closing(answer(commands)) as replies:
-                try:
-                    for reply in replies:
-                        write(self.connection, reply)
-                except (Malformed, UsageError, EnvironmentFailure) as error:
-                    write(self.connection, str(error).encode(errors="replace"), is_fault=True)
+            converse(self.request, answer)
 
     server = socketserver.ThreadingUnixStreamServer(str(address.path), Handler, bind_and_activate=False)
     server.daemon_threads, server.request_queue_size = True, socket.SOMAXCONN
@@ -63,14 +66,16 @@ def serving(address: Address, answer: Callable[[Iterator[bytes]], Any]) -> Itera
             server.shutdown()
 
 
+def connect(address: Address) -> socket.socket:
+    (link := socket.socket(socket.AF_UNIX)).connect_ex(str(address.direct.path))  # a failure shows at the first message
+    return link
+
+
 class DirectStreams(Streams):
-    def __init__(self, addresses: Sequence[Address], patience: float) -> None:
+    def __init__(self, links: Sequence[socket.socket], addresses: Sequence[object], patience: float) -> None:
         super().__init__(addresses, patience)
-        self._links = [socket.socket(socket.AF_UNIX) for _ in addresses]
-        self._files = [link.makefile("rb") for link in self._links]
+        self._links, self._files = links, [link.makefile("rb") for link in links]
         self.incoming = [read(file, protocol.MAX_STEP_BYTES) for file in self._files]
-        for link, address in zip(self._links, addresses, strict=True):
-            link.connect_ex(str(address.direct.path))  # a failure shows at the first message
 
     def put(self, index: int, data: bytes) -> None:
         write(self._links[index], data)

@@ -22,11 +22,11 @@ _MESSAGES = {
     "Nothing": "",
     "Description": "string env, *string wrapper, uint32 view_size, bool episodic_life, string engine, "
     "uint32 num_servers, string kind, *uint32 observation_shape, uint32 num_actions, *uint32 grid_shape, "
-    "uint32 max_steps, bool ignores_mission, bool can_save, string code",
+    "uint32 max_steps, string code, string world, *string field, string task",
     "Open": "uint32 num_envs, *string extras, uint64 first_level, uint32 num_levels, "
-    "uint32 max_steps, bool ignore_wins",
+    "uint32 max_steps, bool ignore_wins, bool frozen",
     "Command": "Open open, uint64 seed, bytes actions, bool save, bytes restore",
-    "BatchStep": "bytes observation, bytes outcome, bytes last_observation",
+    "BatchStep": "bytes observation, bytes outcome, bytes last_observation, bytes success, string infos",
 }
 
 

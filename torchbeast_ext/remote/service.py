@@ -8,6 +8,7 @@ from typing import Any
 import grpc
 import numpy as np
 
+from torchbeast_ext import randomness
 from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import EnvironmentFailure, UsageError
@@ -24,8 +25,7 @@ def handler(factory: EnvFactory, options: dict[str, Any], num_servers: int) -> g
     fields = (
         options | codec.encode_task(factory.task) | {"engine": factory.engine, "episodic_life": factory.episodic_life}
     )
-    fields |= {"can_save": factory.engine == "compiled", "code": factory.code}
-    description = messages.Description(**fields, num_servers=num_servers, ignores_mission=factory.ignores_mission)
+    description = messages.Description(**fields, code=factory.code, num_servers=num_servers)
     methods = {
         protocol.DESCRIBE: grpc.unary_unary_rpc_method_handler(lambda *_: description.SerializeToString()),
         protocol.SINGLE: _reporting(lambda actions: _single(factory, actions)),
@@ -56,7 +56,7 @@ def _single(factory: EnvFactory, actions: Iterator[bytes]) -> Iterator[bytes]:
 
     length, total = 0, 0.0
     with closing(factory.batch(1, Request())) as env:
-        yield message(env.reset(secrets.randbits(63))["frame"], 0.0, True)
+        yield message(env.reset(secrets.randbits(31))["frame"], 0.0, True)
         for data in actions:
             action = codec.decode_nest(codec.parse(messages.Action, data).nest_action)
             if not isinstance(action, np.ndarray) or action.dtype.kind not in "iu":
@@ -69,29 +69,28 @@ def _single(factory: EnvFactory, actions: Iterator[bytes]) -> Iterator[bytes]:
                 length, total = 0, 0.0
 
 
-def batch(factory: EnvFactory, commands: Iterator[bytes]) -> Iterator[bytes]:
+def batch(factory: EnvFactory, commands: Iterator[bytes], most: int | None = None) -> Iterator[bytes]:
     """The first command opens and seeds the batch. Each later one steps, seeds, saves or restores it."""
     command = codec.parse(messages.Command, next(commands, b""))
     count, request = command.open.num_envs, codec.decode_request(command.open)
-    if not 1 <= count <= MAX_ENVS[factory.engine]:
+    if not 1 <= count <= (most or MAX_ENVS[factory.engine]):
         raise Malformed(f"a stream must open with 1 to {MAX_ENVS[factory.engine]:,} environments, not {count:,}")
-    factory.check(request)
     layout = codec.Layout(factory.task, request.extras, count)
+    factory.check(request)
+    randomness.seed_all(command.seed)
     with closing(factory.batch(count, request)) as envs:
         yield layout.encode(envs.reset(command.seed))
-        restored, size = bytearray(), codec.state_record(count).itemsize
+        restored, size = bytearray(), codec.state_record(count).itemsize if envs.saves_episodes else protocol.MAX_STEP_BYTES
         for data in commands:
             command = codec.parse(messages.Command, data)
             if command.HasField("seed"):
                 yield layout.encode(envs.reset(command.seed))
-            elif (command.save or command.restore) and factory.engine != "compiled":
-                raise Malformed("only the compiled engine's episodes can be saved")
             elif command.save:
                 yield codec.encode_state(envs.state_dict() or {})
             elif command.restore:
                 restored += command.restore
-                if len(restored) >= size:
-                    envs.load_state_dict(codec.decode_state(bytes(restored), count))
+                if len(restored) >= size or (not envs.saves_episodes and restored.endswith(b"\n")):
+                    envs.load_state_dict(codec.decode_state(bytes(restored), count, envs.saves_episodes))
                     restored.clear()
                 yield b""
             else:

@@ -3,19 +3,23 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import grpc
+from gymnasium.spaces import Discrete
 
-from torchbeast_ext.envs.batch import EnvBatch, EnvSource, Request, Task
+from torchbeast_ext.envs.batch import EnvBatch, EnvSource, Request
+from torchbeast_ext.envs.fields import space_like
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import EnvironmentFailure, UsageError
 from torchbeast_ext.notices import log
-from torchbeast_ext.remote import codec, protocol
+from torchbeast_ext.remote import codec, direct, protocol
 from torchbeast_ext.remote.addresses import Address, Tls, numbered
-from torchbeast_ext.remote.batches import NestReader, RemoteBatch, SavingBatch, UpstreamBatch, decode_upstream_step
+from torchbeast_ext.remote.batches import RemoteBatch, UpstreamBatch, decode_upstream_step
 from torchbeast_ext.remote.protocol import messages
-from torchbeast_ext.remote.streams import GrpcStreams, printable
+from torchbeast_ext.remote.streams import GrpcStreams, Streams, printable
 from torchbeast_ext.settings import ENV_SETTINGS
 
 UPSTREAM_SERVERS, UPSTREAM_ACTIONS = 4, 6  # upstream's defaults
@@ -72,20 +76,29 @@ class RemoteSource(EnvSource):
 
     def __init__(self, addresses: Sequence[Address], patience: float, description: Any) -> None:
         self.addresses, self.patience, self.task = addresses, patience, codec.decode_task(description)
-        self.engine, self.ignores_mission = description.engine, description.ignores_mission
-        self.episodic_life, self.can_save = description.episodic_life, description.can_save
+        self.engine, self.episodic_life = description.engine, description.episodic_life
         self.code = printable(description.code)
         self.settings = {name: getattr(description, name) for name in ENV_SETTINGS}
-        self.settings |= {"wrapper": list(description.wrapper), "view_size": description.view_size or None}
+        self.settings |= {"wrapper": list(description.wrapper), "field": list(description.field)}
+        self.settings |= {"view_size": description.view_size or None, "world": description.world or None}
 
-    def batch(self, num_envs: int, request: Request, num_workers: int = 0) -> EnvBatch:
+    def batch(self, num_envs: int, request: Request) -> EnvBatch:
         """A second server would only slow the compiled engine down."""
-        addresses = self.addresses[:1] if self.engine == "compiled" else self.addresses
-        kind = SavingBatch if self.can_save and len(addresses) == 1 else RemoteBatch
+        is_compiled = self.engine == "compiled"
         try:
-            return kind(addresses, self.patience, self.task, request, num_envs)
+            made = RemoteBatch(self._connect, 1 if is_compiled else len(self.addresses), self.task, request, num_envs)
         except codec.Malformed as error:
             raise UsageError(str(error)) from None
+        made.saves_episodes = is_compiled
+        return made
+
+    def _connect(self, count: int) -> Streams:
+        addresses = self.addresses[:count]
+        for address in addresses:
+            address.direct.check_owner()
+        if all(address.direct.path and address.direct.path.is_socket() for address in addresses):
+            return direct.DirectStreams(list(map(direct.connect, addresses)), addresses, self.patience)
+        return GrpcStreams(addresses, self.patience)
 
 
 class UpstreamSource(EnvSource):
@@ -97,20 +110,21 @@ class UpstreamSource(EnvSource):
         self.addresses, self.patience = addresses, patience
         self.settings: dict[str, Any] = {"env": given.get("env", UNKNOWN_ENV)}
         with closing(GrpcStreams(addresses[:1], patience, protocol.SINGLE)) as probe:
-            sample = probe.exchange([], [decode_upstream_step])[0].observation
+            self._sample = sample = probe.exchange([], [decode_upstream_step])[0].observation
         known = EnvFactory(**{n: given[n] for n in ENV_SETTINGS if n in given}).task if "env" in given else None
-        self._read = read = NestReader(sample, allow_codes=bool(known and known.is_minigrid))
-        self.task = known or Task(read.shape, given.get("num_actions", UPSTREAM_ACTIONS), read.kind)
-        if (self.task.observation_shape, self.task.kind.replace("view", "cells")) != (read.shape, read.kind):
-            raise UsageError(f"--env is {self.task}, and the servers send {read.kind} frames of shape {read.shape}")
-        if not 1 <= self.task.num_actions <= codec.MAX_ACTIONS:
+        if not 1 <= (count := known.num_actions if known else given.get("num_actions", UPSTREAM_ACTIONS)) <= codec.MAX_ACTIONS:
             raise UsageError(f"--num_actions must be from 1 to {codec.MAX_ACTIONS:,}")
+        self.task = sent = Task.of(space_like(sample), Discrete(count), [sample], given.get("field", ()), ["direction"])
+        if known:
+            if (known.observation_shape, known.frame_dtype) != (sent.observation_shape, sent.frame_dtype):
+                raise UsageError(f"--env is {known}, and the servers send {sent.kind} frames of shape {sent.observation_shape}")
+            self.task = replace(known, in_frame=sent.in_frame, others=sent.others, on_request=sent.on_request)
         log.info(
             "The servers speak upstream's protocol: --seed does not fix the levels, and a time-out ends the return."
         )
 
     def check(self, request: Request) -> None:
-        lacking = [name.replace("_key", "") for name in sorted(request.extras) if name != "frame_key"]
+        lacking = [name.replace("_key", "") for name in sorted(request.extras) if not self.task.offers(name)]
         hint = (
             " --count_key observation counts frames instead."
             if {"grid_key", "position_key"} & {*request.extras}
@@ -120,5 +134,5 @@ class UpstreamSource(EnvSource):
         if lacking:
             raise UsageError(f"upstream's servers cannot give what this run needs: {', '.join(lacking)}.{hint}")
 
-    def batch(self, num_envs: int, request: Request, num_workers: int = 0) -> EnvBatch:
-        return UpstreamBatch(self.addresses, self.patience, self._read, request, num_envs)
+    def batch(self, num_envs: int, request: Request) -> EnvBatch:
+        return UpstreamBatch(self.addresses, self.patience, self.task, self._sample, request, num_envs)

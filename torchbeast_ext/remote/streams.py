@@ -27,7 +27,7 @@ class Streams(ABC):
     incoming: Sequence[Iterator[bytes]]
     _failure: EnvironmentFailure | None = None
 
-    def __init__(self, addresses: Sequence[Address], patience: float) -> None:
+    def __init__(self, addresses: Sequence[object], patience: float) -> None:
         self._addresses, self._patience, self._limit = addresses, patience, max(patience, SECONDS_TO_OPEN)
         self._exchanges, self._waiting, self._timed_out, self._closed = 0, False, False, threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
@@ -54,7 +54,7 @@ class Streams(ABC):
             for index, decode in enumerate(decoders):
                 answers.append(decode(next(self.incoming[index])))
         except (OSError, StopIteration, Refused, Malformed) as error:
-            self._failure = EnvironmentFailure(f"the server at {self._addresses[index]} {self._cause(error)}")
+            self._failure = EnvironmentFailure(self.failure(index, error))
             raise self._failure from error
         self._waiting, self._limit = False, self._patience
         return answers
@@ -67,6 +67,9 @@ class Streams(ABC):
             if seconds >= self._limit:
                 self._timed_out = True
                 self.cancel()
+
+    def failure(self, index: int, error: Exception) -> str:
+        return f"the server at {self._addresses[index]} {self._cause(error)}"
 
     def _cause(self, error: Exception) -> str:
         if self._timed_out:

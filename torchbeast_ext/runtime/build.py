@@ -1,13 +1,15 @@
 """From settings to environments and an agent."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 from numba.core import event
 
+from torchbeast_ext import randomness
 from torchbeast_ext.agents.base import Agent
 from torchbeast_ext.agents.flat import FlatAgent
 from torchbeast_ext.bonuses.base import Bonus
@@ -15,24 +17,54 @@ from torchbeast_ext.envs.batch import EnvBatch, EnvSource, Levels, Request, Task
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.notices import log
-from torchbeast_ext.registry import METHODS
+from torchbeast_ext.registry import METHODS, POLICIES
 from torchbeast_ext.runtime.seeds import first_level_seed
 from torchbeast_ext.runtime.threads import torch_threads
-from torchbeast_ext.settings import ENV_SETTINGS, Settings
+from torchbeast_ext.settings import ENV_SETTINGS, UPSTREAM, Settings
 
 MAX_ROLLOUT_VALUES = 2**31
 
 
-def make_factory(settings: Settings, source: EnvSource | None = None) -> tuple[EnvSource, Settings]:
+def make_factory(
+    settings: Settings, source: EnvSource | None = None, trained_for: Task | None = None
+) -> tuple[EnvSource, Settings]:
     """The environments, unless they are given, and the settings with every value that depends on them filled in."""
     source = source or EnvFactory(**settings.model_dump(include=set(ENV_SETTINGS)))
-    if (
-        settings.frames_per_rollout * math.prod(source.task.observation_shape) * settings.num_input_frames
-        > MAX_ROLLOUT_VALUES
-    ):
+    task = source.task = source.task if trained_for is None else same_task(trained_for, source.task)
+    values = math.prod(task.observation_shape) * settings.num_input_frames + sum(math.prod(f.shape) for f in task.others)
+    if settings.frames_per_rollout * values > MAX_ROLLOUT_VALUES:
         raise UsageError(f"a rollout would hold over {MAX_ROLLOUT_VALUES:,} values. Lower num_envs or unroll_length")
-    found = {"engine": source.engine, "episodic_life": source.episodic_life}
-    return source, settings.model_copy(update=settings.for_task(source.task) | found)
+    found = settings.for_task(task) | {"engine": source.engine, "episodic_life": source.episodic_life}
+    if "hidden_size" not in settings.model_fields_set:
+        found["hidden_size"] = getattr(POLICIES.load(str(found["policy"])), "default_width", settings.hidden_size)
+    return source, settings.model_copy(update=found)
+
+
+def same_task(trained_for: Task, found: Task) -> Task:
+    """`found`, to be played by an agent that was made for `trained_for`."""
+    if found != trained_for:
+        raise UsageError(f"the agent was trained for {trained_for}, and this environment is {found}")
+    return replace(found, standard_actions=trained_for.standard_actions)
+
+
+def check_code(saved: dict[str, str], code: dict[str, str], env: str, is_named: bool) -> None:
+    """A run's id must still be registered as it was. The code behind it, or behind a method, may have been mended."""
+    before, now = (digests.get("task", "").partition("-")[0] for digests in (saved, code))
+    if before and now and before != now and not is_named:
+        raise UsageError(f"{env} is not registered as it was for this run. To play it all the same, give --env {env}")
+    if any(saved.get(name, code[name]) != code[name] for name in ("task", "parts")):
+        log.warning("The code of this run's task, plugins or method has changed since it was saved.")
+
+
+def unused_settings(agent: Agent, source: EnvSource, asked: Mapping[str, Any], settings: Settings) -> dict[str, str]:
+    """Those of the settings `asked` for that do not apply to this run, each with the reason."""
+    reasons = settings.unused(source.task)
+    for part in agent.modules():
+        reasons |= getattr(part, "unused_settings", {})
+    for name, value in asked.items():
+        if value not in (None, "auto", *UPSTREAM, getattr(settings, name)) and name not in ("model", "plugin"):
+            reasons[name] = f"this task and method need it to be {getattr(settings, name)}"
+    return {name: reasons[name] for name in asked if name in reasons}
 
 
 def make_agent(task: Task, settings: Settings) -> Agent:
@@ -47,19 +79,23 @@ def make_agent(task: Task, settings: Settings) -> Agent:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """For making networks. The caller's random state is left as it was."""
-    with torch.random.fork_rng([]), torch_threads(1):
-        torch.default_generator.manual_seed(seed)
+    with randomness.apart(seed), torch_threads(1):
         yield
 
 
 def request_of(agent: Agent, settings: Settings) -> Request:
-    first = first_level_seed(settings.seed, "fixed levels") if settings.env_seed is None else settings.env_seed
+    first = first_level_seed(settings.seed, "fixed levels", max(settings.num_levels, 1))
+    first = first if settings.env_seed is None else settings.env_seed
     levels = Levels(first, settings.num_levels) if settings.num_levels else None
     return Request({*agent.extras, *agent.actor.extras}, levels, None, settings.ignore_wins)
 
 
 def make_envs(source: EnvSource, agent: Agent, settings: Settings) -> EnvBatch:
-    return source.batch(settings.num_envs, request_of(agent, settings), settings.num_actors)
+    if settings.num_actors and isinstance(source, EnvFactory) and source.engine != "compiled":
+        from torchbeast_ext.remote import workers  # gRPC loads only when it is needed
+
+        return workers.batch(source, settings.num_envs, request_of(agent, settings), settings.num_actors, settings.plugin)
+    return source.batch(settings.num_envs, request_of(agent, settings))
 
 
 class CompileNotice(event.Listener):

@@ -2,16 +2,21 @@
 
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
+from torchbeast_ext import randomness
 from torchbeast_ext.agents.base import Actor
 from torchbeast_ext.envs.batch import EnvSource, Levels, Request
 from torchbeast_ext.models.layers import fixed_weights
+from torchbeast_ext.recent import mean_score
 from torchbeast_ext.runtime.player import Player
+from torchbeast_ext.runtime.progress import Progress
 
 MAX_ENVS = 50
+QUIET_SECONDS = 3
 MAX_EPISODE_STEPS = 108_000  # where a task has no limit of its own, or a longer one
 
 
@@ -20,31 +25,46 @@ class Evaluation:
     episodes: int
     mean_return: float
     std_return: float
-    success_rate: float  # the share of episodes with a positive return
+    success_rate: float | None  # None where the task has no success
     mean_length: float
+
+
+def playing(actor: Actor, levels: Levels | None = None) -> Request:
+    return Request(actor.extras, levels, MAX_EPISODE_STEPS, frozen=True)
 
 
 @fixed_weights()
 def evaluate(
-    actor: Actor, factory: EnvSource, episodes: int, level_seed: int, greedy: bool = False, levels: Levels | None = None
+    actor: Actor,
+    source: EnvSource,
+    episodes: int,
+    level_seed: int,
+    *,
+    greedy: bool = False,
+    levels: Levels | None = None,
+    wrappers: dict[str, Any] | None = None,
+    success_return: float | None = None,
 ) -> Evaluation:
     """Each environment plays a fixed share of the episodes, so that short ones are not over-counted."""
-    count = 1 if factory.render_mode else min(episodes, MAX_ENVS)
-    owed = np.bincount(np.arange(episodes) % count)
-    running, returns, lengths = np.zeros(count), [], []
-    steps = np.zeros(count, np.int64)
-    player = Player(actor, count, None if greedy else torch.Generator().manual_seed(level_seed))
-    with closing(factory.batch(count, Request(actor.extras, levels, MAX_EPISODE_STEPS))) as envs:
+    count = 1 if source.render_mode else min(episodes, MAX_ENVS)
+    owed, ended = np.bincount(np.arange(episodes) % count), list[np.ndarray]()
+    player = Player(actor, count, None if greedy else torch.Generator().manual_seed(level_seed), success_return)
+    with (
+        randomness.apart(level_seed),
+        closing(source.batch(count, playing(actor, levels))) as envs,
+        closing(Progress(0, episodes, "episodes", QUIET_SECONDS)) as progress,
+    ):
+        if wrappers and not envs.saves_episodes:
+            envs.load_state_dict(wrappers)
         player.start(envs.reset(level_seed))
-        while owed.any():
-            step = envs.step(player.act()["action"].numpy()[0])
-            done = step.terminated | step.truncated
-            player.see(step.observation, step.reward, done)
-            running, steps = running + step.reward, steps + 1
-            counted = done & (owed > 0)
-            returns += running[counted].tolist()
-            lengths += steps[counted].tolist()
-            owed -= counted
-            running[done], steps[done] = 0, 0
-    summary = np.mean(returns), np.std(returns), np.mean(np.array(returns) > 0), np.mean(lengths)
-    return Evaluation(len(returns), *map(float, summary))
+        while len(ended) < episodes:
+            player.act()
+            step, totals = player.advance(envs)
+            if (counted := (step.terminated | step.truncated) & (owed > 0)).any():
+                ended += list(totals[counted])
+                owed -= counted
+            progress.update(len(ended))
+    returns, lengths, scores = np.array(ended).T
+    rate = mean_score(np.sign(scores))
+    summary = float(returns.mean()), float(returns.std()), None if np.isnan(rate) else rate, float(lengths.mean())
+    return Evaluation(episodes, *summary)

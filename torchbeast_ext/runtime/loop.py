@@ -6,23 +6,23 @@ import shlex
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from torchbeast_ext import checkpoint, cores, notices, replicas
-from torchbeast_ext.envs.batch import EnvSource, Levels
+from torchbeast_ext import checkpoint, cores, notices, randomness, replicas
+from torchbeast_ext.envs.batch import EnvSource, Levels, Task
 from torchbeast_ext.errors import EnvironmentFailure, TrainingError, UsageError, within_memory
 from torchbeast_ext.recent import SAMPLE
-from torchbeast_ext.resolve import code_of, refuse_changes, resolve, resolve_resumed
+from torchbeast_ext.resolve import code_of, normalise, refuse_changes, resolve, resolve_resumed, validate, validated
 from torchbeast_ext.runtime import build, devices, distributed, threads
 from torchbeast_ext.runtime.evaluation import Evaluation, evaluate
 from torchbeast_ext.runtime.progress import in_words
 from torchbeast_ext.runtime.recorder import Recorder
 from torchbeast_ext.runtime.run_folder import checkpoint_named, saved_settings
-from torchbeast_ext.runtime.scores import Scores
+from torchbeast_ext.runtime.scores import Scores, info_columns
 from torchbeast_ext.runtime.seeds import first_level_seed
 from torchbeast_ext.runtime.signals import DeferredSignals
 from torchbeast_ext.runtime.trainer import Trainer
@@ -50,8 +50,8 @@ def train(
     with notices.shown(), within_memory(), ExitStack() as stack:
         stack.enter_context(build.announcing_compilation())
         stack.enter_context(distributed.joined())
-        stack.enter_context(torch.random.fork_rng([]))
-        source, settings, is_new = _prepare(given, launcher_defaults or {}, source)
+        stack.enter_context(randomness.apart())
+        source, settings, saved = _prepare(given, launcher_defaults or {}, source)
         share = distributed.own_share(settings)
         agent = build.make_agent(source.task, share.model_copy(update={"device": "cpu"}))
         source.check(build.request_of(agent, share))
@@ -59,7 +59,7 @@ def train(
         settings, share = settings.model_copy(update=placement), share.model_copy(update=placement)
         if settings.device != "cpu":
             agent = build.make_agent(source.task, share)
-        if is_new:
+        if saved is None:
             agent.begin()
 
         recorder = stack.enter_context(closing(Recorder(settings)))
@@ -73,32 +73,37 @@ def train(
         )
         pool = stack.enter_context(threads.second_thread()) if overlap else None
 
-        recorder.introduce(source)
+        asked = validated(type(settings), settings.model_dump() | normalise(given)).model_dump(include={*normalise(given)})
+        recorder.introduce(source, build.unused_settings(agent, source, asked, settings))
         return _Run(Trainer(agent, envs, share, pool), source, recorder).train(signals)
 
 
 def _prepare(
     given: Mapping[str, Any], launcher_defaults: Mapping[str, Any], source: EnvSource | None
-) -> tuple[EnvSource, Settings, bool]:
-    """The environments, the settings, and whether the run is new."""
+) -> tuple[EnvSource, Settings, dict[str, Any] | None]:
+    """The environments, the settings, and those that a run that resumes was saved with."""
     wanted = {**launcher_defaults, **given}
-    if not (wanted.get("resume") and (saved := saved_settings(wanted))):
+    if not (wanted.get("resume") and (flags := saved_settings(wanted))):
         if wanted.get("resume") and "env" not in wanted:
             raise UsageError(
                 f"{checkpoint_named(wanted)} does not exist. Check --savedir, or give --env to start afresh"
             )
-        return *build.make_factory(resolve(wanted), source), True
-    source, settings = build.make_factory(resolve_resumed(saved, given), source)
-    added_since = {name: field.default for name, field in type(settings).model_fields.items()}
-    refuse_changes(added_since | saved, settings.model_dump())
-    return source, settings, False
+        return *build.make_factory(resolve(wanted), source), None
+    saved, settings = checkpoint.load(checkpoint_named(wanted)), resolve_resumed(flags, given)
+    flags = validate(flags | {"plugin": settings.plugin}).model_dump()
+    refuse_changes({name: flags[name] for name in ("env", "wrapper", "view_size", "world", "field")}, dict(settings))
+    source, settings = build.make_factory(settings, source, Task.from_plain(saved["task"]))
+    refuse_changes(flags, settings.model_dump())
+    build.check_code(saved["code"], code_of(settings, source.code), settings.env, is_named="env" in given)
+    return source, settings, flags
 
 
 class _Run:
     def __init__(self, trainer: Trainer, source: EnvSource, recorder: Recorder) -> None:
         self.trainer, self.source, self.recorder, self.settings = trainer, source, recorder, recorder.settings
         self.scores, self.seconds = Scores(), 0.0
-        torch.manual_seed(self.settings.seed + 2**30)  # for users' networks; ours own their generators
+        self.code = code_of(self.settings, source.code)
+        randomness.seed_all(self.settings.seed + 2**30)  # for users' code; ours owns its generators
         saved = None
         if (recorder.path / checkpoint.FILE_NAME).exists():
             saved = distributed.own_state(checkpoint.load(recorder.path))
@@ -106,7 +111,7 @@ class _Run:
                 trainer.load_state_dict(saved)
             self.scores.set_extra_state(saved["scores"])
             self.seconds = saved["seconds"]
-            torch.set_rng_state(saved["rng_state"])
+            randomness.restore(randomness.state() | saved["random"])
         else:
             trainer.collector.reset()
         self.log_state = saved and saved["log"]
@@ -118,7 +123,7 @@ class _Run:
             return self._result(figures)
         if self.log_state:
             recorder.say(f"Resuming from {self.trainer.frames:,} frames.")
-        recorder.start(self.trainer.frames, code_of(self.settings, self.source.code), self.log_state)
+        recorder.start(self.trainer.frames, self.code, self.log_state)
         figures = failure = None
         try:
             self._loop(signals)
@@ -167,7 +172,7 @@ class _Run:
                 row |= self._evaluate_if_due()
             finally:
                 self.seconds = time.monotonic() - started
-                self.recorder.log(row | {"seconds": self.seconds, "learning_rate": rate})
+                self.recorder.log(row | {"seconds": self.seconds, "learning_rate": rate} | info_columns(rollout.infos))
             if replicas.anyone(time.monotonic() - saved_at >= 60 * self.settings.save_interval):
                 self._save()
                 saved_at = time.monotonic()
@@ -175,7 +180,7 @@ class _Run:
     def _finished(self) -> bool:
         return self.trainer.frames >= self.settings.total_steps or self.scores.reached(self.settings.stop_at_return)
 
-    def _evaluate_if_due(self) -> dict[str, float]:
+    def _evaluate_if_due(self) -> dict[str, float | None]:
         settings = self.settings
         if not settings.eval_interval or self.trainer.frames % settings.eval_interval >= settings.frames_per_rollout:
             return {}
@@ -190,8 +195,8 @@ class _Run:
     def _evaluate(self, episodes: int, levels: Levels | None = None) -> Evaluation:
         seed = first_level_seed(self.settings.seed, "evaluation in training")
         actor = copy.deepcopy(self.trainer.agent.actor).eval()
-        with torch.random.fork_rng([]):
-            return evaluate(actor, self.source, episodes, seed, levels=levels)
+        task = {"wrappers": self.trainer.collector.wrappers(), "success_return": self.settings.success_return}
+        return evaluate(actor, self.source, episodes, seed, levels=levels, **task)  # type: ignore[arg-type]
 
     def _save(self) -> None:
         if not self.settings.disable_checkpoint:
@@ -200,9 +205,10 @@ class _Run:
                 | {
                     "flags": self.settings.model_dump(),
                     "model_state_dict": self.trainer.agent.actor.policy.state_dict(),
-                    "task": vars(self.source.task),
+                    "task": asdict(self.source.task),
                     "scores": self.scores.get_extra_state(),
                     "seconds": self.seconds,
-                    "rng_state": torch.get_rng_state(),
+                    "random": randomness.state(),
+                    "code": self.code,
                 }
             )

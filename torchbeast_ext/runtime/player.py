@@ -8,14 +8,18 @@ import torch
 from torch import Tensor
 
 from torchbeast_ext.agents.base import Actor, Tensors
-from torchbeast_ext.envs.batch import Observations
+from torchbeast_ext.envs.batch import EnvBatch, Step
+from torchbeast_ext.envs.task import Observations
+from torchbeast_ext.recent import Tally
 
 
 class Player:
-    """Holds an actor's state for B environments. Call `see`, then `act`, in turn, under `torch.no_grad`."""
+    """Holds an actor's state for B environments. After `start`, call `act` and `advance` in turn, without gradients."""
 
-    def __init__(self, actor: Actor, num_envs: int, generator: torch.Generator | None) -> None:
-        self.actor, self.generator = actor, generator
+    def __init__(
+        self, actor: Actor, num_envs: int, generator: torch.Generator | None, success_return: float | None = None
+    ) -> None:
+        self.actor, self.generator, self.tally = actor, generator, Tally(num_envs, success_return)
         self.state = actor.initial_state(num_envs)
         self.inputs: Tensors = {}
         self.last_action = torch.zeros(1, num_envs, dtype=torch.int64)
@@ -23,6 +27,7 @@ class Player:
     def start(self, observation: Observations) -> Tensors:
         """See the first observation of an episode in every environment."""
         count = len(observation["frame"])
+        self.tally.restart(np.ones(count, bool))
         return self.see(observation, np.zeros(count), np.ones(count, bool))
 
     def see(self, observation: Observations, reward: np.ndarray, done: np.ndarray) -> Tensors:
@@ -38,18 +43,29 @@ class Player:
         self.last_action = outputs["action"]
         return outputs
 
-    def value_if_continued(self, observation: Observations, reward: np.ndarray) -> Tensor:
-        """[B] values of `observation`, were the episodes to go on. This player's state does not change."""
+    def advance(self, envs: EnvBatch, timeout_value: Tensor | None = None) -> tuple[Step, np.ndarray]:
+        """Take the last action, and see what follows. Returns the step, and `Tally.add` of it.
+
+        Where the step times out, `timeout_value` [B] gets the value of going on.
+        """
+        step = envs.step(self.last_action.numpy()[0])
+        if timeout_value is not None and (cut_off := step.truncated & ~step.terminated).any():
+            timeout_value[:] = self._value_if_continued(step) * torch.from_numpy(cut_off)
+        self.see(step.observation, step.reward, done := step.terminated | step.truncated)
+        return step, self.tally.add(step.reward, done, step.success)
+
+    def _value_if_continued(self, step: Step) -> Tensor:
         twin = copy.copy(self)
         twin.state, twin.generator = {name: tensor.clone() for name, tensor in self.state.items()}, None
-        twin.see(observation, reward, np.zeros(len(reward), bool))
+        twin.see(step.successor, step.reward, np.zeros(len(step.reward), bool))
         return twin.act()["baseline"][0]
 
     def state_dict(self) -> dict[str, Any]:
         assert self.generator is not None
-        return {"state": self.state, "inputs": self.inputs, "generator": self.generator.get_state()}
+        own = {"state": self.state, "inputs": self.inputs, "totals": torch.from_numpy(self.tally.totals)}
+        return own | {"generator": self.generator.get_state()}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         assert self.generator is not None
-        self.state, self.inputs = saved["state"], saved["inputs"]
+        self.state, self.inputs, self.tally.totals[:] = saved["state"], saved["inputs"], saved["totals"].numpy()
         self.generator.set_state(saved["generator"])

@@ -8,7 +8,7 @@ from torchbeast_ext import replicas
 from torchbeast_ext.envs.batch import EnvSource
 from torchbeast_ext.notices import log
 from torchbeast_ext.runtime.dashboards import Dashboards
-from torchbeast_ext.runtime.progress import Progress
+from torchbeast_ext.runtime.progress import Progress, in_words
 from torchbeast_ext.runtime.run_folder import RunFolder
 from torchbeast_ext.settings import Settings
 
@@ -32,13 +32,12 @@ class Recorder:
         if self._folder:
             log.info("%s", text)
 
-    def introduce(self, source: EnvSource) -> None:
+    def introduce(self, source: EnvSource, unused: dict[str, str]) -> None:
         settings = self.settings
         self.say(f"Training {settings.model} on {settings.env} with the {source.engine} engine, in {self.path}")
-        if source.engine == "compiled" and settings.num_actors:
-            self.say("--num_actors has no effect: the compiled engine steps all the environments at once.")
-        if source.ignores_mission:
-            self.say("The agent sees the image alone: the task's mission text is ignored.")
+        self.say(source.task.in_words())
+        for name, reason in unused.items():
+            self.say(f"--{name} has no effect: {reason}.")
         if settings.device != "cpu":
             self.say("The networks run on the GPU.")
 
@@ -52,7 +51,7 @@ class Recorder:
         if self._folder and self._progress:
             self._folder.log(row)
             self._dashboards.log(row)
-            self._progress.update(row["step"], row["recent_return"])
+            self._progress.update(row["step"], in_words(row["recent_return"]))
 
     def save(self, content: dict[str, Any]) -> None:
         if self._folder:

@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchbeast_ext import checkpoint
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext import checkpoint, plugins
+from torchbeast_ext.envs.batch import Request, Task
 from torchbeast_ext.envs.factory import EnvFactory
-from torchbeast_ext.envs.frames import check_codes
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.resolve import normalise, validate
+from torchbeast_ext.resolve import code_of, normalise, validate
 from torchbeast_ext.runtime import build, threads
 from torchbeast_ext.runtime.evaluation import Evaluation, evaluate
 from torchbeast_ext.runtime.player import Player
+from torchbeast_ext.runtime.reading import read_batch
 from torchbeast_ext.runtime.seeds import first_level_seed
 from torchbeast_ext.settings import ENV_SETTINGS
 from torchbeast_ext.upstream_checkpoint import UNREADABLE, upstream_settings
@@ -35,12 +36,14 @@ class TrainedAgent:
 
     def __init__(self, run: str | os.PathLike[str], plugin: Sequence[str] = ()) -> None:
         saved = checkpoint.load(run, upstreams_too=True)
+        self._code, self.wrappers = saved.get("code", {}), saved.get("collector", {}).get("envs")
         if "format_version" in saved:
-            changes = normalise({"device": "cpu"} | ({"plugin": plugin} if plugin else {}))
-            self.settings, self.task = validate(saved["flags"] | changes), Task(**saved["task"])
+            changes = {"device": "cpu", "plugin": plugins.merged(saved["flags"]["plugin"], normalise({"plugin": plugin})["plugin"])}
+            self.settings, self.task = validate(saved["flags"] | changes), Task.from_plain(saved["task"])
             self.agent, self.frames = build.make_agent(self.task, self.settings), saved["frames"]
             with checkpoint.restoring():
                 self.agent.load_state_dict(saved["agent"])
+            self.wrappers = self.wrappers if self.wrappers and "wrappers" in self.wrappers else None
         else:
             settings, self.frames = upstream_settings(saved)
             source, self.settings = build.make_factory(settings)
@@ -58,7 +61,7 @@ class TrainedAgent:
         episodes: int = 100,
         seed: int = 0,
         env: str | None = None,
-        engine: str = "auto",
+        engine: str | None = None,
         greedy: bool = False,
         render: bool = False,
     ) -> Evaluation:
@@ -68,48 +71,53 @@ class TrainedAgent:
         """
         check_episodes(episodes, seed)
         factory = self.environments(env, engine, "human" if render else None)
+        first = first_level_seed(seed, "evaluation")
+        task = {"wrappers": self.wrappers, "success_return": self.settings.success_return}
         with build.announcing_compilation(), threads.torch_threads(threads.suitable_threads(self.agent.actor)):
-            return evaluate(self.agent.actor, factory, episodes, first_level_seed(seed, "evaluation"), greedy)
+            return evaluate(self.agent.actor, factory, episodes, first, greedy=greedy, **task)  # type: ignore[arg-type]
 
-    def environments(self, env: str | None = None, engine: str = "auto", render_mode: str | None = None) -> EnvFactory:
-        """The run's task, or another with the same observations and actions, under the run's wrappers."""
-        options = self.settings.model_dump(include=set(ENV_SETTINGS))
-        options.update(env=env or self.settings.env, engine=engine, render_mode=render_mode)
-        factory, task = EnvFactory(**options), self.task
+    def environments(
+        self, env: str | None = None, engine: str | None = None, render_mode: str | None = None
+    ) -> EnvFactory:
+        """The run's task, or another with the same observations and actions, under the run's wrappers and engine."""
+        settings, task = self.settings, self.task
+        plugins.load(settings.plugin)
+        options = settings.model_dump(include=set(ENV_SETTINGS)) | {"env": env or settings.env, "render_mode": render_mode}
+        options["engine"] = engine or settings.engine.replace("compiled", "auto")
+        factory = EnvFactory(**options)
+        if env is None:
+            build.check_code(self._code, code_of(settings, factory.code), settings.env, is_named=False)
+        if factory.task.world != task.world and env is None:
+            factory = EnvFactory(**options | {"world": task.world})
         if factory.task != task and factory.task.kind == task.kind == "view":
-            options["view_size"] = task.observation_shape[0]  # the size that it knows
-            factory = EnvFactory(**options)
-        if factory.task != task:
-            raise UsageError(f"the agent was trained for {task}, and this environment is {factory.task}")
+            factory = EnvFactory(**options | {"view_size": task.observation_shape[0]})  # the size that it knows
+        factory.task = build.same_task(task, factory.task)
+        factory.check(Request(self.agent.actor.extras))
         if "grid" in self.agent.actor.extras and factory.task.grid_shape != task.grid_shape:
             raise UsageError(f"the agent reads grids of {task.grid_shape}, and this one is {factory.task.grid_shape}")
         return factory
 
-    @torch.no_grad()
     def act(self, frames: Any, done: Any, reward: Any = 0.0, greedy: bool = False, **extras: Any) -> np.ndarray:
-        """Actions [B] for your own loop. The agent remembers each episode between calls.
+        """The environment's own actions [B], for your own loop. The agent remembers each episode between calls.
 
         Args:
-            frames: [B, *task.observation_shape], such as the `image` of `make_vec`'s observations.
-            done: [B] or one bool: which frames start an episode. All do on the first call.
-            reward: [B] or one number: the rewards that came with the frames.
+            frames: a vector environment's observations, as it gives them. Where the agent reads one field, that will do.
+            done: [B] or one bool: which observations start an episode. All do on the first call.
+            reward: [B] or one number: the rewards that came with them.
             greedy: take the likeliest actions.
-            extras: `grid`, [B, W, H, 3], for an agent that reads it. `make_vec` gives it on request.
+            extras: fields by name, such as `grid` for an agent that reads it. `make_vec` gives it on request.
         """
-        frames = np.array(frames, np.float32 if self.task.kind in ("planes", "vector") else np.uint8)
-        if frames.shape[1:] != self.task.observation_shape:
-            raise UsageError(f"expected a batch of frames of shape {self.task.observation_shape}, got {frames.shape}")
-        if self.task.kind in ("view", "cells"):
-            check_codes(frames)
-        count, seen = len(frames), {"frame": frames}
-        for name in self.agent.actor.extras:
-            if name not in extras:
-                raise UsageError(f"this agent also reads the {name}. Pass it as {name}=")
-            seen[name] = np.array(extras[name])
-        if "grid" in seen and check_codes(seen["grid"]).shape != (count, *(self.task.grid_shape or ())):
-            raise UsageError(f"expected a batch of grids of shape {self.task.grid_shape}, got {seen['grid'].shape}")
+        task = self._task_with_fields
+        seen = read_batch(task, frames, extras, self.agent.actor.extras)
+        count = len(seen["frame"])
         if self._player is None or self._player.last_action.shape[1] != count:
             self._player, done = Player(self.agent.actor, count, None), True
         self._player.generator = None if greedy else self._generator
-        self._player.see(seen, np.full(count, reward, float), np.full(count, done, bool))
-        return self._player.act()["action"].numpy()[0].copy()
+        with torch.no_grad():
+            self._player.see(seen, np.full(count, reward, float), np.full(count, done, bool))
+            return self._player.act()["action"].numpy()[0] + task.first_action
+
+    @cached_property
+    def _task_with_fields(self) -> Task:
+        """A checkpoint of format 1 does not say how its frames were made."""
+        return self.task if self.task.in_frame else self.environments().task

@@ -3,7 +3,7 @@
 from numba import njit
 
 from torchbeast_ext.envs.engine.levels import door_key, multi_room, navigation, obstructed_maze, unlock
-from torchbeast_ext.envs.engine.world import MAX_SIDE, NOTHING, World
+from torchbeast_ext.envs.engine.state import MAX_SIDE, NOTHING, World
 
 (
     MULTI_ROOM,

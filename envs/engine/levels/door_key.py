@@ -3,9 +3,9 @@
 from numba import njit
 
 from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.engine import world as w
+from torchbeast_ext.envs.engine import state as w
 from torchbeast_ext.envs.engine.rng import integer
-from torchbeast_ext.envs.engine.world import World
+from torchbeast_ext.envs.engine.state import World
 
 
 @njit

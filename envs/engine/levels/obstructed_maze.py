@@ -4,10 +4,10 @@ import numpy as np
 from numba import njit
 
 from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.engine import world as w
+from torchbeast_ext.envs.engine import state as w
 from torchbeast_ext.envs.engine.levels.room_grid import EAST, Rooms, add_agent, add_object, doorway, lay_out
 from torchbeast_ext.envs.engine.rng import integer
-from torchbeast_ext.envs.engine.world import World
+from torchbeast_ext.envs.engine.state import World
 
 ROOM_SIZE = 6
 CORNERS = ((2, 0), (2, 2), (0, 2), (0, 0))

@@ -6,9 +6,9 @@ import numpy as np
 from numba import njit
 
 from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.engine import world as w
+from torchbeast_ext.envs.engine import state as w
 from torchbeast_ext.envs.engine.rng import integer
-from torchbeast_ext.envs.engine.world import World
+from torchbeast_ext.envs.engine.state import World
 
 EAST, SOUTH, WEST, NORTH = range(4)
 RETRIES = 1000

@@ -3,7 +3,7 @@
 from numba import njit
 
 from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.engine import world as w
+from torchbeast_ext.envs.engine import state as w
 from torchbeast_ext.envs.engine.levels.room_grid import (
     EAST,
     SOUTH,
@@ -15,7 +15,7 @@ from torchbeast_ext.envs.engine.levels.room_grid import (
     lay_out,
 )
 from torchbeast_ext.envs.engine.rng import integer
-from torchbeast_ext.envs.engine.world import World
+from torchbeast_ext.envs.engine.state import World
 
 
 @njit

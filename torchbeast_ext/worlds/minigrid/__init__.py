@@ -1,0 +1,1 @@
+"""MiniGrid's world. Beside the engine and the papers' networks, only these files know what its codes mean."""
