@@ -6,11 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from torchbeast_ext.envs import codes
-from torchbeast_ext.models.distinct import on_distinct
 from torchbeast_ext.models.embedded import CellEmbedding, SubgoalEmbedding
-from torchbeast_ext.models.layers import Linear
-from torchbeast_ext.models.normalised import Normalised
+from torchbeast_ext.models.layers import Linear, Normalised
 from torchbeast_ext.models.policies import CODES, Inputs, Policy
+from torchbeast_ext.ops.distinct import on_distinct
 
 HEADS, TOKEN_SIZE = 8, 32
 PATCH = 8  # pixels

@@ -6,11 +6,10 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from torchbeast_ext.models.convolutions import GridConvolutions
-from torchbeast_ext.models.distinct import on_distinct
 from torchbeast_ext.models.dynamics import Embedding
-from torchbeast_ext.models.layers import Linear, dense, orthogonal
+from torchbeast_ext.models.layers import Linear, Tanh, dense, orthogonal
 from torchbeast_ext.models.policies import CODES, Inputs, Policy, TwinPolicy
-from torchbeast_ext.models.squashing import Tanh
+from torchbeast_ext.ops.distinct import on_distinct
 
 
 class NovelDTrunk(nn.Sequential):

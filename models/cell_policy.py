@@ -2,19 +2,26 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.models.layers import Linear
-from torchbeast_ext.models.normalised import Normalised
+from torchbeast_ext.models.layers import Linear, Normalised, SparseLinear
 from torchbeast_ext.models.policies import CODES, Inputs, Policy
-from torchbeast_ext.models.sparse import SparseLinear
+from torchbeast_ext.ops.sparse import with_images
+from torchbeast_ext.ops.symbols import cell_features
 
+VOCABULARIES = (codes.NUM_OBJECTS, codes.NUM_COLOURS, codes.NUM_STATES)
 FEATURES_PER_CELL = codes.NUM_OBJECTS * codes.NUM_STATES + codes.NUM_COLOURS
+
+
+def feature_table(*ignored: int) -> Tensor:
+    """[*VOCABULARIES, 2] a cell's features: its object and state, and a thing's colour. `ignored` objects have none."""
+    kind, colour, state = torch.meshgrid(*map(torch.arange, VOCABULARIES), indexing="ij")
+    table = torch.stack([codes.NUM_COLOURS + kind * codes.NUM_STATES + state, colour.where(kind > codes.WALL, -1)], 3)
+    table[list(ignored)] = -1
+    return table.int()
 
 
 def sparse_encoder(num_features: int, width: int) -> nn.Sequential:
@@ -31,36 +38,16 @@ class CellPolicy(Policy):
         super().__init__(hidden_size, num_actions, lstm_layers, policy_gain=0.01)
         cells = math.prod(observation_shape) // 3
         self.encoder = sparse_encoder(cells * FEATURES_PER_CELL + num_actions + 1, hidden_size)
+        self.table = nn.Buffer(feature_table(codes.UNSEEN), persistent=False)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
-        return self.encoder(cell_features(inputs["frame"], last_action(inputs, self.num_actions))), None
+        action = last_action(inputs, self.num_actions)
+        return self.encoder(cell_features(inputs["frame"], action, self.table, FEATURES_PER_CELL)), None
 
 
-def last_action(inputs: Inputs, num_actions: int) -> np.ndarray:
-    """[T·B], with `num_actions` at the start of an episode."""
-    return np.where(inputs["done"].numpy(force=True), num_actions, inputs["last_action"].numpy(force=True)).ravel()
-
-
-def cell_features(frames: Tensor, extra: np.ndarray) -> np.ndarray:
-    """The active features [N, K] of N frames. Those in `extra` [N] are numbered after the cells'."""
-    return _cell_features(frames.numpy(force=True).reshape(len(extra), -1, 3), extra)
-
-
-@kernel(nogil=True)
-def _cell_features(cells: np.ndarray, action: np.ndarray) -> np.ndarray:
-    active = np.full((len(cells), 2 * cells.shape[1] + 1), -1, np.int32)
-    for n in range(len(cells)):
-        active[n, 0], count = cells.shape[1] * FEATURES_PER_CELL + action[n], 1
-        for cell in range(cells.shape[1]):
-            kind, colour, state = cells[n, cell, 0], cells[n, cell, 1], cells[n, cell, 2]
-            first = cell * FEATURES_PER_CELL
-            if kind != codes.UNSEEN:
-                active[n, count] = first + codes.NUM_COLOURS + kind * codes.NUM_STATES + state
-                count += 1
-            if kind > codes.WALL:
-                active[n, count] = first + colour
-                count += 1
-    return active
+def last_action(inputs: Inputs, num_actions: int) -> Tensor:
+    """[T, B], with `num_actions` at the start of an episode."""
+    return inputs["last_action"].masked_fill(inputs["done"], num_actions)
 
 
 class MarksPolicy(Policy):
@@ -72,16 +59,16 @@ class MarksPolicy(Policy):
         self, num_actions: int, hidden_size: int, lstm_layers: int, marks_shape: tuple[int, int] | None = None
     ):
         super().__init__(hidden_size, num_actions, lstm_layers, policy_gain=0.01)
-        self.encoder = sparse_encoder(_count(marks_shape), hidden_size)
+        self.encoder = sparse_encoder(math.prod(_shape(marks_shape)), hidden_size)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
-        return self.encoder(inputs["marks"].flatten(0, 1).int().numpy(force=True)), None
+        return self.encoder(inputs["marks"].flatten(0, 1).int()), None
 
 
-def _count(marks_shape: tuple[int, int] | None) -> int:
+def _shape(marks_shape: tuple[int, int] | None) -> tuple[int, int]:
     if marks_shape is None:
         raise UsageError("this policy reads the notes that only scout and csg take")
-    return marks_shape[0] * marks_shape[1]
+    return marks_shape
 
 
 class MirrorPolicy(Policy):
@@ -96,33 +83,21 @@ class MirrorPolicy(Policy):
         self, num_actions: int, hidden_size: int, lstm_layers: int, marks_shape: tuple[int, int] | None = None
     ):
         super().__init__(2 * hidden_size, num_actions, lstm_layers)
-        count = _count(marks_shape)
+        count = math.prod(_shape(marks_shape))
         self.encoder = sparse_encoder(count, hidden_size)
         del self.policy, self.baseline
         self.head = Linear(hidden_size, num_actions + 1, gain=0.01)  # the logits, then the value
-        self.mirrored = np.append(np.arange(count).reshape(marks_shape)[::-1], -1)  # the last entry ends a list
+        self.mirrored = nn.Buffer(torch.arange(count).view(_shape(marks_shape)).flip(0).flatten(), persistent=False)
         outputs = torch.eye(num_actions + 1)
         tally = torch.cat([outputs, outputs[[codes.RIGHT, codes.LEFT, *range(2, num_actions + 1)]]]) / 2**0.5
         self.tally = nn.Buffer(tally, persistent=False)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
-        marks = inputs["marks"].flatten(0, 1).numpy(force=True)
-        return self.encoder(_with_mirror_images(marks, self.mirrored)).view(len(marks), -1), None
+        marks = inputs["marks"].flatten(0, 1)
+        return self.encoder(with_images(marks, self.mirrored)).view(len(marks), -1), None
 
     def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The mirror image's half of the features votes with left and right exchanged."""
         votes = self.head(features.view(2 * len(features), -1)).view(len(features), -1) @ self.tally
         logits, value = votes.split_with_sizes((self.num_actions, 1), dim=1)
         return logits, value
-
-
-@kernel(nogil=True)
-def _with_mirror_images(marks: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
-    """[N, K] -> [2N, K], each row followed by its mirror image."""
-    both = np.empty((2 * len(marks), marks.shape[1]), np.int32)
-    for n in range(len(marks)):
-        for k in range(marks.shape[1]):
-            both[2 * n, k], both[2 * n + 1, k] = marks[n, k], mirrored[marks[n, k]]
-            if marks[n, k] < 0:
-                break
-    return both

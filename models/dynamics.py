@@ -2,16 +2,16 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from torchbeast_ext.models.cell_policy import FEATURES_PER_CELL, cell_features
+from torchbeast_ext.envs import codes
+from torchbeast_ext.models.cell_policy import FEATURES_PER_CELL, feature_table
 from torchbeast_ext.models.convolutions import GridConvolutions, PixelConvolutions
-from torchbeast_ext.models.layers import Linear, dense
-from torchbeast_ext.models.sparse import SparseLinear
+from torchbeast_ext.models.layers import Linear, SparseLinear, dense
 from torchbeast_ext.models.whole_grid import WholeGridEncoder
+from torchbeast_ext.ops.symbols import cell_features
 
 HIDDEN_SIZE = 256
 
@@ -49,6 +49,7 @@ class NormalisedEmbedding(nn.Module):
         self.reads_codes = kind in ("view", "cells", "whole")
         self.first: nn.Module
         if self.reads_codes:
+            self.table = nn.Buffer(feature_table(codes.UNSEEN), persistent=False)
             count = math.prod(observation_shape) // 3 * FEATURES_PER_CELL + 1
             self.first, width = SparseLinear(count, embedding_size, std=0.1), embedding_size
         else:
@@ -57,7 +58,10 @@ class NormalisedEmbedding(nn.Module):
         self.rest = nn.Sequential(nn.LayerNorm(width), nn.ReLU(), Linear(width, embedding_size))
 
     def forward(self, frames: Tensor) -> Tensor:
-        x = self.rest(self.first(cell_features(frames, np.zeros(len(frames), int)) if self.reads_codes else frames))
+        if self.reads_codes:
+            constant = frames.new_zeros(len(frames), dtype=torch.int64)
+            frames = cell_features(frames, constant, self.table, FEATURES_PER_CELL)
+        x = self.rest(self.first(frames))
         return F.layer_norm(x, x.shape[1:]) / math.sqrt(x.shape[1])
 
 

@@ -2,27 +2,27 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from torchbeast_ext.envs import codes
-from torchbeast_ext.models.distinct import on_distinct
-from torchbeast_ext.models.layers import dense, derived
+from torchbeast_ext.models.cell_policy import VOCABULARIES
+from torchbeast_ext.models.layers import dense
 from torchbeast_ext.models.policies import CODES, Inputs, Policy
-from torchbeast_ext.models.sparse import row_sums
+from torchbeast_ext.ops.distinct import on_distinct
+from torchbeast_ext.ops.sparse import row_sums
+from torchbeast_ext.ops.symbols import cell_numbers
+from torchbeast_ext.ops.weights import derived
 
-VOCABULARIES = (codes.NUM_OBJECTS, codes.NUM_COLOURS, codes.NUM_STATES)
 CELL_WIDTHS = (5, 3, 3)
 NUM_CODES = sum(VOCABULARIES)
 
 
 def one_hot_cells(frames: Tensor) -> Tensor:
     """[N, X, Y, 3] codes -> [N, NUM_CODES, X·Y], one-hot within the rows of the object, the colour and the state."""
-    rows = (
-        frames.flatten(1, 2).transpose(1, 2).long() + torch.tensor([0, VOCABULARIES[0], sum(VOCABULARIES[:2])])[:, None]
-    )
-    return torch.zeros(len(frames), NUM_CODES, rows.shape[2]).scatter_(1, rows, 1.0)
+    first_rows = torch.tensor([[0], [VOCABULARIES[0]], [sum(VOCABULARIES[:2])]], device=frames.device)
+    rows = frames.flatten(1, 2).transpose(1, 2) + first_rows
+    return torch.zeros(len(frames), NUM_CODES, rows.shape[2], device=frames.device).scatter_(1, rows, 1.0)
 
 
 _EVERY_CELL = one_hot_cells(torch.cartesian_prod(*map(torch.arange, VOCABULARIES))[:, None, None]).squeeze(2)
@@ -40,9 +40,8 @@ class CellEmbedding(nn.Module):
     def forward(self, cells: Tensor) -> Tensor:
         if cells.is_floating_point():
             return (cells.transpose(1, 2) @ self._weight()).flatten(1)
-        kind, colour, state = cells.numpy(force=True).reshape(-1, 3).T
-        rows = (kind.astype(np.int32) * VOCABULARIES[1] + colour) * VOCABULARIES[2] + state
-        return row_sums(derived(self, lambda: self.every_cell @ self._weight()), rows[:, None]).view(len(cells), -1)
+        rows = cell_numbers(cells, VOCABULARIES)
+        return row_sums(derived(self, lambda: self.every_cell @ self._weight()), rows).view(len(cells), -1)
 
     def _weight(self) -> Tensor:
         return torch.block_diag(*self.tables).t()

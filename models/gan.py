@@ -5,8 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from torchbeast_ext.models.embedded import NUM_CODES, CellEmbedding
-from torchbeast_ext.models.layers import Linear
-from torchbeast_ext.models.squashing import Tanh
+from torchbeast_ext.models.layers import Linear, Tanh
 
 LATENT_SIZE = 16
 

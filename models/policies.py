@@ -10,10 +10,9 @@ from torch.nn import functional as F
 
 from torchbeast_ext.envs.batch import FrameKind
 from torchbeast_ext.models.convolutions import GridConvolutions, PixelConvolutions, ResidualConvolutions
-from torchbeast_ext.models.distinct import on_distinct
-from torchbeast_ext.models.layers import Linear, dense
+from torchbeast_ext.models.layers import Linear, Normalised, dense
 from torchbeast_ext.models.lstm import CoreState, EpisodicLSTM
-from torchbeast_ext.models.normalised import Normalised
+from torchbeast_ext.ops.distinct import on_distinct
 
 Inputs = dict[str, Tensor]
 """[T, B, ...] tensors: `frame`, `reward`, `last_action`, `done` (this row starts an episode) and any extras."""

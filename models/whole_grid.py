@@ -1,23 +1,21 @@
 """Networks that read MiniGrid's whole grid. A goal is a cell's number, x · height + y."""
 
-import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
-from torchbeast_ext.models.cell_policy import FEATURES_PER_CELL, last_action, sparse_encoder
+from torchbeast_ext.models.cell_policy import FEATURES_PER_CELL, feature_table, last_action, sparse_encoder
 from torchbeast_ext.models.convolutions import GridConvolutions
 from torchbeast_ext.models.embedded import CellEmbedding
 from torchbeast_ext.models.layers import Linear, dense, orthogonal
 from torchbeast_ext.models.lstm import CoreState
 from torchbeast_ext.models.policies import Inputs, Policy
+from torchbeast_ext.ops.symbols import centred_features
 
 WIDTHS = (5, 3, 2)  # of the embeddings of object, colour and state
 REACH = 4  # of the window around the agent
-SIDE = 2 * REACH + 1
+FIRST_ACTION = (2 * REACH + 1) ** 2 * (FEATURES_PER_CELL + 1) + codes.NUM_OBJECTS  # after cells and goal
 
 
 def with_carried(grid: Tensor, view: Tensor) -> Tensor:
@@ -77,59 +75,17 @@ class CentredPolicy(Policy):
 
     def __init__(self, num_actions: int, hidden_size: int, lstm_layers: int, with_goal: bool = False) -> None:
         super().__init__(hidden_size, num_actions, lstm_layers, policy_gain=0.01)
-        self.encoder = sparse_encoder(_ACTION + num_actions + 1, hidden_size)
+        self.encoder = sparse_encoder(FIRST_ACTION + num_actions + 1, hidden_size)
+        tables = feature_table(), feature_table(codes.EMPTY), feature_table(codes.EMPTY, codes.WALL)
+        self.tables = nn.Buffer(torch.stack(tables), persistent=False)
         self.reads = ("grid", "frame", "done", "last_action", *["goal"] * with_goal)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
-        action = last_action(inputs, self.num_actions)
-        grids, views = (inputs[name].flatten(0, 1).numpy(force=True) for name in ("grid", "frame"))
-        goals = inputs["goal"].numpy(force=True).ravel() if "goal" in self.reads else np.full(len(action), -1)
-        return self.encoder(_centred_features(grids, codes.ahead_and_carried(views)[:, 1], goals, action)), None
-
-
-_GOAL_KIND = SIDE * SIDE * FEATURES_PER_CELL
-_GOAL_PLACE = _GOAL_KIND + codes.NUM_OBJECTS
-_ACTION = _GOAL_PLACE + SIDE * SIDE
-_MAX_FEATURES = 3 * SIDE * SIDE
-
-
-@kernel(nogil=True)
-def _centred_features(grids: np.ndarray, carried: np.ndarray, goals: np.ndarray, action: np.ndarray) -> np.ndarray:
-    _, width, height, _ = grids.shape
-    active = np.empty((len(grids), _MAX_FEATURES), np.int32)
-    for n in range(len(grids)):
-        cells, me = grids[n].reshape(-1, 3), 0
-        while me < len(cells) - 1 and cells[me, 0] != codes.AGENT:
-            me += 1
-        active[n, 0], count = _ACTION + action[n], 1
-        my_x, my_y, heading = me // height, me % height, cells[me, 2]
-        if goals[n] >= 0:
-            active[n, 1] = _GOAL_PLACE + _slot(goals[n] // height - my_x, goals[n] % height - my_y, heading)
-            active[n, 2], count = _GOAL_KIND + cells[goals[n], 0], 3
-        for x in range(width):
-            for y in range(height):
-                cell = x * height + y
-                kind, colour, state = cells[cell, 0], cells[cell, 1], cells[cell, 2]
-                if kind == codes.EMPTY or (kind == codes.WALL and max(abs(x - my_x), abs(y - my_y)) > REACH):
-                    continue
-                if count + 3 > _MAX_FEATURES:
-                    break
-                if cell == me:
-                    kind, colour, state = carried[n, 0], carried[n, 1], 0
-                first = _slot(x - my_x, y - my_y, heading) * FEATURES_PER_CELL
-                active[n, count] = first + codes.NUM_COLOURS + kind * codes.NUM_STATES + state
-                active[n, count + 1] = first + colour
-                count += 1 + (kind > codes.WALL)
-        active[n, count] = -1
-    return active
-
-
-@njit(inline="always")
-def _slot(x: int, y: int, heading: int) -> int:
-    """The place in the window of a cell at an offset from the agent."""
-    dx, dy = codes.DX[heading], codes.DY[heading]
-    right, ahead = min(max(dx * y - dy * x, -REACH), REACH), min(max(dx * x + dy * y, -REACH), REACH)
-    return (right + REACH) * SIDE + ahead + REACH
+        grids, action = inputs["grid"].flatten(0, 1), FIRST_ACTION + last_action(inputs, self.num_actions).flatten()
+        carried = codes.ahead_and_carried(inputs["frame"].flatten(0, 1))[:, 1]
+        goals = inputs["goal"].flatten() if "goal" in self.reads else torch.full_like(action, -1)
+        active = centred_features(grids, carried, goals, action, self.tables, FEATURES_PER_CELL, codes.AGENT, REACH)
+        return self.encoder(active), None
 
 
 class Teacher(nn.Module):

@@ -20,7 +20,7 @@ from timing import TRAIN, command_seconds, python_rate, train
 import torchbeast_ext
 from torchbeast_ext.cores import usable_cores
 from torchbeast_ext.envs.batch import Request
-from torchbeast_ext.models.layers import product
+from torchbeast_ext.ops.dense import product
 from torchbeast_ext.registry import METHODS
 from torchbeast_ext.remote import addresses, servers, sources
 

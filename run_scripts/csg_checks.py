@@ -15,7 +15,7 @@ from torchbeast_ext.analysis.episodes import episodes
 from torchbeast_ext.analysis.explain import explain
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import Request
-from torchbeast_ext.models.layers import fixed_weights
+from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.runtime.collector import Collector
 from torchbeast_ext.runtime.player import Player
 

@@ -63,17 +63,9 @@ def compute(operation, args, kwargs):
     return return_and_correct_aliasing(operation, args, kwargs, tree_map_only(torch.Tensor, Far, result))
 
 
-def lstm_cell(x, state, input_weight, hidden_weight, input_bias, hidden_bias):
-    """torch sends any accelerator to a fused kernel, which the CPU lacks."""
-    gates = torch.addmm(input_bias + hidden_bias, x, input_weight.t()) + state[0] @ hidden_weight.t()
-    i, f, g, o = gates.chunk(4, dim=1)
-    c = f.sigmoid() * state[1] + i.sigmoid() * g.tanh()
-    return o.sigmoid() * c.tanh(), c
-
-
 if __name__ == "__main__":
     _setup_privateuseone_for_python_backend(FAR)
-    torch.lstm_cell, devices.GPU, devices.has_gpu, devices.SMALL_AGENT = lstm_cell, FAR, lambda: True, 0
+    devices.GPU, devices.has_gpu, devices.SMALL_AGENT = FAR, lambda: True, 0
     race = devices.choose
     cores.keep_to(cores.usable_cores()[-1:])  # or a second thread would act, outside `Routing`
     with Routing(), torch.autograd.set_multithreading_enabled(False):

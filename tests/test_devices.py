@@ -5,7 +5,6 @@ import torch
 from support import log_rows, meta, run
 
 import torchbeast_ext
-from torchbeast_ext.models.lstm import EpisodicLSTM
 from torchbeast_ext.registry import METHODS
 
 SMALL = {"env": "MiniGrid-DoorKey-Rand-5x5-v0", "num_envs": 4, "unroll_length": 8, "hidden_size": 8, "epochs": 1}
@@ -34,19 +33,6 @@ def test_every_method_computes_the_same_on_another_device_and_moves_between_them
         assert torch.load(tmp_path / name / "model.tar", weights_only=True)["frames"] == 96
         plain = torchbeast_ext.train(**common | case, total_steps=32 if name in ("pixels", "theirs") else 96)
         assert losses(tmp_path / name)[: len(losses(plain))] == pytest.approx(losses(plain), rel=2e-3, abs=2e-4), name
-
-
-def test_the_lstm_for_other_devices_matches_the_fused_one():
-    torch.manual_seed(0)
-    lstm, x, done, state = (
-        EpisodicLSTM(5, 4, 2),
-        torch.randn(18, 5),
-        torch.rand(6, 3) < 0.3,
-        tuple(torch.randn(2, 2, 3, 4)),
-    )
-    results = lstm.unroll(x, None, done, state), lstm.step_by_step(x, done, state)
-    torch.testing.assert_close(*results)
-    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), list(lstm.parameters())) for y, _ in results))
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

@@ -11,13 +11,13 @@ import torchbeast_ext
 from torchbeast_ext import UsageError
 from torchbeast_ext.agents import agac, amigo, rapid
 from torchbeast_ext.bonuses import counts
-from torchbeast_ext.bonuses.e3b import elliptical_bonus
 from torchbeast_ext.bonuses.noveld import noveld_bonus
 from torchbeast_ext.bonuses.one_adversarial_ride import adversarial_bonus
 from torchbeast_ext.bonuses.timed_oneride import NEVER, timed_bonus
 from torchbeast_ext.learners.optimizer import Optimizer
 from torchbeast_ext.learners.ppo import clipped_error
 from torchbeast_ext.learners.scaling import Deviation
+from torchbeast_ext.ops.sequences import elliptical_bonus
 from torchbeast_ext.presets import PRESETS
 
 close = torch.testing.assert_close
@@ -151,21 +151,19 @@ def test_cbet_pretrains_and_transfers(train):
 
 def test_e3b_by_hand():
     """With λ = 1, C goes from I to diag(2, 1) and diag(3, 1), then to diag(3, 5). The last step starts an episode."""
-    phi = np.array([[1, 0], [1, 0], [0, 2], [1, 1], [1, 1]], np.float32)[:, None]
-    starts = np.array([[True], [False], [False], [False], [True]])
-    bonus = elliptical_bonus(phi, starts, np.zeros((1, 2, 2), np.float32), 1.0)
+    phi = torch.tensor([[1.0, 0], [1, 0], [0, 2], [1, 1], [1, 1]])[:, None]
+    starts = torch.tensor([[True], [False], [False], [False], [True]])
+    bonus = elliptical_bonus(phi, starts, torch.zeros(1, 2, 2), 1.0)
     assert bonus.ravel().tolist() == pytest.approx([0, 1 / 2, 4, 1 / 3 + 1 / 5, 0])
 
 
 def test_e3b_matches_a_plain_inverse_across_rollouts():
-    phi = np.random.default_rng(0).normal(size=(200, 3, 16)).astype(np.float32)
-    starts, inverses = np.arange(200)[:, None].repeat(3, 1) == 0, np.zeros((3, 16, 16), np.float32)
-    ours = np.concatenate(
-        [elliptical_bonus(phi[t : t + 50], starts[t : t + 50], inverses, 0.1) for t in range(0, 200, 50)]
-    )
+    phi = torch.randn(200, 3, 16, generator=torch.Generator().manual_seed(0))
+    starts, inverses = torch.arange(200)[:, None].repeat(1, 3) == 0, torch.zeros(3, 16, 16)
+    ours = torch.cat([elliptical_bonus(phi[t : t + 50], starts[t : t + 50], inverses, 0.1) for t in range(0, 200, 50)])
     for t, b in [(1, 0), (50, 1), (199, 2)]:
-        covariance = 0.1 * np.eye(16) + phi[:t, b].T @ phi[:t, b]
-        assert ours[t, b] == pytest.approx(phi[t, b] @ np.linalg.solve(covariance, phi[t, b]), rel=1e-3)
+        covariance = 0.1 * torch.eye(16) + phi[:t, b].T @ phi[:t, b]
+        assert ours[t, b] == pytest.approx(phi[t, b] @ torch.linalg.solve(covariance, phi[t, b]), rel=1e-3)
 
 
 def test_a_bonus_is_divided_by_its_deviation_so_far():

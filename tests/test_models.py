@@ -1,4 +1,4 @@
-"""Each fast layer beside its plain `torch.nn` twin."""
+"""The layers beside their `torch.nn` twins, and the networks beside their papers."""
 
 import numpy as np
 import pytest
@@ -8,18 +8,19 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
+from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.hashing import hash_rows
+from torchbeast_ext.models.cell_policy import feature_table
 from torchbeast_ext.models.convolutions import GridConvolutions
-from torchbeast_ext.models.distinct import distinct
 from torchbeast_ext.models.dynamics import Embedding, ForwardModel, InverseModel
-from torchbeast_ext.models.layers import HAS_BFLOAT16, Linear, fixed_weights
+from torchbeast_ext.models.layers import Linear, Normalised, SparseLinear, Tanh
 from torchbeast_ext.models.lstm import EpisodicLSTM
-from torchbeast_ext.models.normalised import Normalised
 from torchbeast_ext.models.policies import GridPolicy
-from torchbeast_ext.models.sparse import SparseLinear
-from torchbeast_ext.models.squashing import Tanh
+from torchbeast_ext.ops.dense import precision
+from torchbeast_ext.ops.distinct import distinct
+from torchbeast_ext.ops.weights import fixed_weights
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 
@@ -68,14 +69,18 @@ def test_lstm_saturates_and_passes_nan_on():
     torch.testing.assert_close(fast, slow, equal_nan=True)
 
 
-@pytest.mark.parametrize("sizes", [(3, 4, 5), (512, 64, 256), (512, 256, 64)])
-def test_linear(sizes):
-    layer, x = Linear(*sizes[1:]), torch.randn(sizes[:2], requires_grad=True)
-    nn.init.normal_(layer.bias)
-    slow = F.linear(x, layer.weight, layer.bias)
-    with fixed_weights():
-        torch.testing.assert_close(layer(x), slow)
-    assert_twins(layer(x), slow, [x, *layer.parameters()])
+def test_a_cache_keeps_rearranged_weights_between_blocks():
+    lstm, cache = EpisodicLSTM(3, 4, 2), {}
+    arguments = torch.randn(2, 3), None, torch.zeros(1, 2, dtype=torch.bool), lstm.initial_state(2)
+
+    def act(cache):
+        with fixed_weights(cache):
+            return lstm.unroll(*arguments)[0]
+
+    before = act(cache)
+    nn.init.normal_(lstm.weight_ih_l0)
+    assert torch.equal(act(cache), before)
+    assert not torch.equal(act(None), before)
 
 
 @pytest.mark.parametrize("shape", [(3, 3, 3), (7, 7, 3), (9, 5, 1), (11, 11, 3)])
@@ -111,9 +116,16 @@ def test_tanh():
 
 def test_sparse_linear():
     layer = SparseLinear(6, 4, std=1)
-    active = np.array([[0, 5, 5], [2, -1, 3], [-1, 0, 0]], np.int32)
+    active = torch.tensor([[0, 5, 5], [2, -1, 3], [-1, 0, 0]], dtype=torch.int32)
     counts = torch.tensor([[1.0, 0, 0, 0, 0, 2], [0, 0, 1, 0, 0, 0], [0, 0, 0, 0, 0, 0]])
     assert_twins(layer(active), counts @ layer.weight, [layer.weight])
+
+
+def test_a_cell_has_a_feature_for_its_object_and_state_and_one_for_a_things_colour():
+    table = feature_table(codes.UNSEEN)
+    assert table[codes.DOOR, codes.BLUE, codes.LOCKED].tolist() == [6 + 4 * 4 + 2, 2]
+    assert table[codes.WALL, codes.GREY, 0].tolist() == [6 + 2 * 4, -1]
+    assert table[codes.UNSEEN].unique().tolist() == [-1]
 
 
 @quick
@@ -177,5 +189,5 @@ def test_an_lstm_in_bfloat16_stays_close(width):
         y = lstm.unroll(x, None, done, lstm.initial_state(32))[0]
         results.append([y, *torch.autograd.grad(y.square().sum(), list(lstm.parameters()))])
     errors = [((exact - half).norm() / exact.norm()).item() for exact, half in zip(*results, strict=True)]
-    assert (min(errors) > 0) == HAS_BFLOAT16
+    assert (min(errors) > 0) == (precision(half=True) == torch.bfloat16)
     assert max(errors) < 0.01

@@ -15,7 +15,7 @@ import torchbeast_ext
 from torchbeast_ext.registry import METHODS
 
 LAYERS = [
-    {"envs"},
+    {"envs", "ops"},
     {"models", "remote"},
     {"learners", "bonuses"},
     {"agents"},

@@ -74,7 +74,7 @@ def test_rewards_shrink_only_when_returns_are_large():
 
 
 def test_loops_are_cut():
-    assert without_loops(np.array([1, 2, 1, 3, 4, 5, 3, 6])).tolist() == [2, 6, 7]
+    assert without_loops([1, 2, 1, 3, 4, 5, 3, 6]) == [2, 6, 7]
 
 
 class Constant(torch.nn.Module):

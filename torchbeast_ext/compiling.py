@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,15 @@ from numba import njit
 
 from torchbeast_ext.notices import log
 
+PACKAGE = Path(__file__).parent
+_IMPORT = re.compile(r"^ *(?:import torchbeast_ext([\w.]*)|from torchbeast_ext([\w.]*) import (\([^)]*\)|.*))", re.M)
+
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`njit` with a cache. Numba watches only the function's own file, so the name covers its whole sub-package."""
+    """`njit` with a cache. Numba watches only the function's own file, so the name covers what that imports."""
 
     def compiled(function: Callable[..., Any]) -> Any:
-        file, depth = Path(inspect.getfile(function)), function.__module__.count(".")
-        function.__qualname__ += f"_{_version(file.parents[depth - 2])}" if depth > 1 else ""
+        function.__qualname__ += f"_{_version(Path(inspect.getfile(function)))}"
         try:
             return njit(cache=True, **options)(function)
         except RuntimeError:
@@ -28,8 +31,26 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 @functools.cache
-def _version(folder: Path) -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py")))).hexdigest()[:12]
+def _version(file: Path) -> str:
+    """A digest of the file and of those in this package that it imports, directly or not."""
+    found = [file]
+    for path in found:
+        found += [other for other in _imports(path) if other not in found]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in found)).hexdigest()[:12]
+
+
+@functools.cache
+def _imports(file: Path) -> list[Path]:
+    """It finds absolute imports, the only kind that the package has. Parsing each file would slow the start."""
+    files = []
+    for whole, module, names in _IMPORT.findall(file.read_text(encoding="utf-8")):
+        path = PACKAGE.joinpath(*(whole or module).split("."))
+        files += [_source(path / name) or _source(path) for name in re.findall(r"\w+", names)] or [_source(path)]
+    return [file for file in dict.fromkeys(files) if file]
+
+
+def _source(module: Path) -> Path | None:
+    return next((file for file in (module / "__init__.py", module.with_suffix(".py")) if file.is_file()), None)
 
 
 @functools.cache

@@ -13,8 +13,9 @@ from torchbeast_ext.agents.networks import make_policy
 from torchbeast_ext.bonuses.base import SEARCH_START, Bonus
 from torchbeast_ext.bonuses.counts import CountSettings, EpisodicCounts
 from torchbeast_ext.envs.batch import Task
-from torchbeast_ext.learners.base import discounted_sums, log_probability
+from torchbeast_ext.learners.base import log_probability
 from torchbeast_ext.learners.optimizer import Optimizer
+from torchbeast_ext.ops.sequences import discounted_sums
 from torchbeast_ext.rollout import Rollout
 
 

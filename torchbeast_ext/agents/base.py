@@ -3,13 +3,12 @@
 from collections.abc import Collection
 from typing import Any, ClassVar, get_args
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from torchbeast_ext import settings as shared
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs.batch import Extra, Task
+from torchbeast_ext.ops.sampling import at_quantiles
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.stateful import Stateful
 
@@ -81,19 +80,4 @@ def choose(logits: Tensor, generator: torch.Generator | None) -> Tensor:
     """A sample from each row's softmax, or with no generator the likeliest. [..., A] -> [...]."""
     if generator is None:
         return logits.argmax(-1)
-    odds, draws = logits.detach().softmax(-1).numpy(), torch.rand(logits.shape[:-1], generator=generator).numpy()
-    return torch.from_numpy(_at_quantiles(odds.reshape(draws.size, -1), draws.ravel()).reshape(draws.shape))
-
-
-@kernel()
-def _at_quantiles(odds: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    chosen = np.zeros(len(odds), np.int64)
-    for n in range(len(odds)):
-        total = 0.0
-        for index in range(odds.shape[1]):
-            total += odds[n, index]
-        left = total * (np.float64(draws[n]) + 2.0**-25)  # the middle of the draw's step, so never at either end
-        while chosen[n] < odds.shape[1] - 1 and left >= odds[n, chosen[n]]:
-            left -= odds[n, chosen[n]]
-            chosen[n] += 1
-    return chosen
+    return at_quantiles(logits.softmax(-1), torch.rand(logits.shape[:-1], generator=generator).to(logits.device))

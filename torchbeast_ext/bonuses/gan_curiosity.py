@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
@@ -10,14 +9,15 @@ from torch.func import functional_call
 
 from torchbeast_ext.bonuses.base import Bonus, BonusSettings
 from torchbeast_ext.bonuses.transitions import Transitions
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.models.embedded import VOCABULARIES, one_hot_cells
+from torchbeast_ext.models.cell_policy import VOCABULARIES
+from torchbeast_ext.models.embedded import one_hot_cells
 from torchbeast_ext.models.gan import LATENT_SIZE
-from torchbeast_ext.models.layers import fixed_weights
 from torchbeast_ext.networks import make_network
+from torchbeast_ext.ops.symbols import best_symbols
+from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.stateful import gumbel, spawn_generator
 
@@ -102,11 +102,11 @@ class GanCuriosity(Bonus):
     @torch.no_grad()
     def imagine(self, state: Tensor, action: Tensor) -> Tensor:
         """A possible successor of each frame [N, X, Y, 3], with z from the prior."""
-        return self._sample(self.generator(state, action, self._noise(len(state))), like=state)
+        return self._sample(self.generator(state, action, self._noise(state)), like=state)
 
     def losses(self, state: Tensor, action: Tensor, successor: Tensor) -> dict[str, Tensor]:
         """BicycleGAN's two paths, s′ → z → ŝ′ and z → ŝ′ → ẑ. They go through G and D as one batch, in that order."""
-        settings, (mean, log_variance), z = self.settings, self.encoder(successor), self._noise(len(state))
+        settings, (mean, log_variance), z = self.settings, self.encoder(successor), self._noise(state)
         states, actions = torch.cat([state, state]), action.repeat(2)
         logits = self.generator(states, actions, torch.cat([self._latent(mean, log_variance), z]))
         log_p = torch.cat([part.log_softmax(1) for part in logits.split(VOCABULARIES, dim=1)], dim=1)
@@ -130,33 +130,16 @@ class GanCuriosity(Bonus):
             "discriminator_loss": 2 * on_real.square().mean() + 2 * (1 - on_fakes).square().mean(),
         }
 
-    def _noise(self, count: int) -> Tensor:
-        return torch.randn(count, LATENT_SIZE, generator=self.random)
+    def _noise(self, batch: Tensor) -> Tensor:
+        return torch.randn(len(batch), LATENT_SIZE, generator=self.random).to(batch.device)
 
     def _latent(self, mean: Tensor, log_variance: Tensor) -> Tensor:
-        return mean + (0.5 * log_variance).exp() * self._noise(len(mean))
+        return mean + (0.5 * log_variance).exp() * self._noise(mean)
 
     def _sample(self, logits: Tensor, like: Tensor) -> Tensor:
-        return _best_codes(logits.detach() + gumbel(logits.shape, self.random), like)
+        return _best_codes(logits.detach() + gumbel(logits.shape, self.random).to(logits.device), like)
 
 
 def _best_codes(scores: Tensor, like: Tensor) -> Tensor:
     """[N, NUM_CODES, C] -> frames that hold each cell's best object, colour and state."""
-    return torch.from_numpy(_argmax_by_kind(scores.numpy())).view_as(like)
-
-
-@kernel(nogil=True)
-def _argmax_by_kind(scores: np.ndarray) -> np.ndarray:
-    count, _, cells = scores.shape
-    best, top = np.zeros((count, 3, cells), np.uint8), np.empty(cells, np.float32)
-    for n in range(count):
-        row = 0
-        for kind, size in enumerate(VOCABULARIES):
-            top[:] = -np.inf
-            for code in range(size):
-                for cell in range(cells):
-                    better = scores[n, row, cell] > top[cell]
-                    top[cell] = scores[n, row, cell] if better else top[cell]
-                    best[n, kind, cell] = code if better else best[n, kind, cell]
-                row += 1
-    return best.transpose(0, 2, 1).copy()
+    return best_symbols(scores, VOCABULARIES).to(like.dtype).view_as(like)

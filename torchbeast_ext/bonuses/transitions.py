@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from torchbeast_ext.models.distinct import distinct
 from torchbeast_ext.models.whole_grid import with_carried
+from torchbeast_ext.ops.distinct import distinct
 from torchbeast_ext.rollout import Rollout
 
 

@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.learners.optimizer import Optimizer, reduce
 from torchbeast_ext.settings import Settings
 from torchbeast_ext.stateful import Stateful, spawn_generator
@@ -83,21 +81,7 @@ def policy_terms(logits: Tensor, action: Tensor, decides: Tensor | None) -> tupl
     """log π(a) and the entropy, each [T, B]. Both are zero at the steps that `decides` leaves out."""
     if decides is not None:
         terms = policy_terms(logits[decides], action[decides], None)
-        chosen, entropy = (torch.zeros(decides.shape).masked_scatter(decides, term) for term in terms)
+        chosen, entropy = (logits.new_zeros(decides.shape).masked_scatter(decides, term) for term in terms)
         return chosen, entropy
     log_policy = logits.log_softmax(-1)
     return log_probability(log_policy, action), -(log_policy.exp() * log_policy).sum(-1)
-
-
-def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
-    """x_t = terms_t + discounts_t · x_{t+1}, with x_T = 0. All [T, B]."""
-    return torch.from_numpy(_scan_back(terms.contiguous().numpy(), discounts.contiguous().numpy()))
-
-
-@kernel()
-def _scan_back(terms: np.ndarray, discounts: np.ndarray) -> np.ndarray:
-    sums = terms.copy()
-    for t in range(len(sums) - 2, -1, -1):
-        for b in range(sums.shape[1]):
-            sums[t, b] += discounts[t, b] * sums[t + 1, b]
-    return sums

@@ -41,18 +41,23 @@ class Cloning(Stateful):
             ring = steps + min(self.longest, _fitting(rows) // width)
             self.history = {name: tensor.new_zeros(ring, *tensor.shape[1:]) for name, tensor in rows.items()}
         ring, paths = len(self.history["key"]), []
+        places = torch.arange(self.steps_seen, self.steps_seen + steps, device=keys.device) % ring
         for name, tensor in rows.items():
-            self.history[name].index_copy_(0, torch.arange(self.steps_seen, self.steps_seen + steps) % ring, tensor)
+            self.history[name].index_copy_(0, places, tensor)
         for (t, copy), length in zip(ends.nonzero().tolist(), rollout.episode_step[ends].tolist(), strict=True):
             paths.append((self.steps_seen + t + np.arange(1 - min(length, ring - steps + 1), 1)) % ring * width + copy)
         self.steps_seen += steps
         return paths
 
     def keys_of(self, path: np.ndarray) -> np.ndarray:
-        return self.history["key"].numpy().ravel()[path]
+        return self.history["key"].take(self._index(path)).numpy(force=True)
 
     def recall(self, path: np.ndarray) -> dict[str, Tensor]:
-        return {name: ring.flatten(0, 1).index_select(0, torch.from_numpy(path)) for name, ring in self.history.items()}
+        index = self._index(path)
+        return {name: ring.flatten(0, 1).index_select(0, index) for name, ring in self.history.items()}
+
+    def _index(self, path: np.ndarray) -> Tensor:
+        return torch.from_numpy(path).to(self.history["key"].device)
 
     def room(self, wanted: int) -> int:
         """How many steps the store may hold."""
@@ -62,7 +67,8 @@ class Cloning(Stateful):
         """On a sample of `steps`, from the `kept` places of the store that start at `first` and may wrap around."""
         starts = torch.randint(kept, (max(steps // self.span, 1),), generator=self.generator)
         places = (first + (starts + torch.arange(self.span)[:, None]) % kept) % len(self.store["key"])
-        sample = {name: torch.from_numpy(tensor.numpy()[places.numpy()]) for name, tensor in self.store.items()}
+        index = places.flatten().to(self.store["key"].device)
+        sample = {name: x.index_select(0, index).view(*places.shape, *x.shape[1:]) for name, x in self.store.items()}
         return cloning_loss(self.policies[0], sample)
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.learners.cloning import Cloning
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.settings import Settings
@@ -18,14 +17,13 @@ HISTORY = 1024  # steps before a win that can be cloned
 CAPACITY = 16_384  # steps of wins that are kept
 
 
-@kernel()
-def without_loops(keys: np.ndarray) -> np.ndarray:
-    """The steps of a path that are left when, from each state, it skips to its last visit there. [L] -> indices."""
+def without_loops(keys: list[int]) -> list[int]:
+    """The steps of a path that are left when, from each state, it skips to its last visit there."""
     last_visit = {key: step for step, key in enumerate(keys)}
     steps = [last_visit[keys[0]]]
     while steps[-1] + 1 < len(keys):
         steps.append(last_visit[keys[steps[-1] + 1]])
-    return np.array(steps)
+    return steps
 
 
 class SelfImitation(Cloning):
@@ -41,7 +39,7 @@ class SelfImitation(Cloning):
     def record(self, rollout: Rollout, inputs: dict[str, Tensor]) -> None:
         """Keep the episodes that `rollout` wins. `inputs` are those that the policy reads, [T + 1, B, ...]."""
         wins = self.episodes(rollout, inputs, rollout.inputs.get("state_key", rollout.inputs["frame_key"]), rollout.won)
-        if paths := [path[without_loops(self.keys_of(path))] for path in wins]:
+        if paths := [path[without_loops(self.keys_of(path).tolist())] for path in wins]:
             self._keep(np.concatenate(paths))
             self.lengths.extend(map(len, paths))
 
@@ -60,4 +58,4 @@ class SelfImitation(Cloning):
         self.steps_stored += len(path)
         places = torch.arange(self.steps_stored - min(len(path), capacity), self.steps_stored) % capacity
         for name, tensor in self.recall(path[-capacity:]).items():
-            self.store[name].index_copy_(0, places, tensor)
+            self.store[name].index_copy_(0, places.to(tensor.device), tensor)

@@ -53,11 +53,12 @@ class Optimizer(nn.Module):
         for group in self.groups:
             if gradients := [p.grad for p in group if p.grad is not None]:
                 self._pool(gradients)
-                norm = math.hypot(*torch.stack(torch._foreach_norm(gradients)).tolist())
+                norm = math.hypot(*torch.stack(list(map(torch.linalg.vector_norm, gradients))).tolist())
                 if not math.isfinite(norm):
                     raise TrainingError(f"the gradient of {' + '.join(losses)} has norm {norm}")
                 if clip and norm > self.settings.grad_norm_clipping:
-                    torch._foreach_mul_(gradients, self.settings.grad_norm_clipping / (norm + 1e-6))
+                    for gradient in gradients:
+                        gradient.mul_(self.settings.grad_norm_clipping / (norm + 1e-6))
         self._descend()
         return values
 

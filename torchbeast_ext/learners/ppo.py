@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchbeast_ext.learners.base import Learner, Losses, Trajectories, discounted_sums, plus, policy_terms
+from torchbeast_ext.learners.base import Learner, Losses, Trajectories, plus, policy_terms
+from torchbeast_ext.ops.sequences import discounted_sums
 
 
 def generalised_advantages(discount: Tensor, reward: Tensor, values: Tensor, lam: float) -> Tensor:
@@ -46,7 +47,8 @@ class PPO(Learner):
         steps, width = batch.action.shape
         recurrent = bool(batch.core_state)
         count, splits = (width, 1) if recurrent else (steps * width, self.settings.minibatches)
-        for chosen in self.minibatches(count, width, splits):
+        for some in self.minibatches(count, width, splits):
+            chosen = some.to(values.device)
 
             def pick(tensor: Tensor, chosen: Tensor = chosen) -> Tensor:
                 if recurrent:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchbeast_ext.learners.base import Learner, Losses, Trajectories, discounted_sums, plus, policy_terms
+from torchbeast_ext.learners.base import Learner, Losses, Trajectories, plus, policy_terms
+from torchbeast_ext.ops.sequences import discounted_sums
 
 
 @torch.no_grad()
@@ -32,7 +33,8 @@ def vtrace(ratio: Tensor, discount: Tensor, reward: Tensor, values: Tensor) -> t
 class VTrace(Learner):
     def minibatch_losses(self, batch: Trajectories) -> Iterator[Losses]:
         width = batch.action.shape[1]
-        for columns in self.minibatches(width, width):
+        for some in self.minibatches(width, width):
+            columns = some.to(batch.action.device)
             inputs = {name: tensor.index_select(1, columns) for name, tensor in batch.inputs.items()}
             outputs, _ = self.run_policy(inputs, tuple(part[:, columns] for part in batch.core_state))
             values, decides = outputs["baseline"], None if batch.decides is None else batch.decides[:, columns]

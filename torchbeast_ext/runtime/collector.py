@@ -7,7 +7,7 @@ import torch
 
 from torchbeast_ext import replicas
 from torchbeast_ext.envs.batch import EnvBatch
-from torchbeast_ext.models.layers import fixed_weights
+from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.runtime import seeds
 from torchbeast_ext.runtime.player import Player

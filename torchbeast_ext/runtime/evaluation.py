@@ -8,7 +8,7 @@ import torch
 
 from torchbeast_ext.agents.base import Actor
 from torchbeast_ext.envs.batch import EnvSource, Request
-from torchbeast_ext.models.layers import fixed_weights
+from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.runtime.player import Player
 
 MAX_ENVS = 50

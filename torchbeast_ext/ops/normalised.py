@@ -1,46 +1,45 @@
 """The small networks' two layers, with LayerNorm and ReLU fused for the CPU."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional as F
 
 from torchbeast_ext.compiling import kernel
-from torchbeast_ext.models.layers import Linear, derived, product, weight_gradient
+from torchbeast_ext.ops.dense import product, weight_gradient
+from torchbeast_ext.ops.dispatch import Op
+from torchbeast_ext.ops.weights import derived
 
-EPSILON = np.float32(1e-5)  # `nn.LayerNorm`'s
-
-
-class Normalised(nn.Sequential):
-    """`first`, which gives [N, width], and a dense layer, each followed by LayerNorm and ReLU."""
-
-    def __init__(self, first: nn.Module, width: int) -> None:
-        super().__init__(first, nn.LayerNorm(width), nn.ReLU(), Linear(width, width), nn.LayerNorm(width), nn.ReLU())
-
-    def forward(self, input: Any) -> Tensor:
-        first, weights, arrays = derived(self, self._parts)
-        if not arrays:
-            return super().forward(input)
-        x = first(input)
-        if torch.is_grad_enabled():
-            return _Rest.apply(x, arrays, *weights)
-        return torch.from_numpy(_passes(x, weights, arrays)[1][0])
-
-    def _parts(self) -> tuple[nn.Module, list[Tensor], list[np.ndarray]]:
-        """`first`, the weight and bias of each later layer, and on the CPU the same as arrays."""
-        first, norm, _, dense, last, _ = self
-        weights: list[Any] = [norm.weight, norm.bias, dense.weight, dense.bias, last.weight, last.bias]
-        return first, weights, [weight.detach().numpy() for weight in weights if weight.is_cpu]
+EPSILON = np.float32(1e-5)  # `F.layer_norm`'s
+_ZERO = np.float32(0)
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
 
 
-def _passes(x: Tensor, weights: Any, arrays: list[np.ndarray]) -> tuple[Any, Any]:
+@Op
+def norm_dense_norm(x: Tensor, weights: Sequence[Tensor]) -> Tensor:
+    """[N, W] -> [N, W]. `weights` has the weight and bias of each of the three layers. A ReLU follows each norm."""
+    x = F.layer_norm(x, x.shape[1:], weights[0], weights[1]).relu()
+    return F.layer_norm(F.linear(x, weights[2], weights[3]), x.shape[1:], weights[4], weights[5]).relu()
+
+
+@norm_dense_norm.on_cpu
+def _norm_dense_norm(x: Tensor, weights: Sequence[Tensor]) -> Tensor:
+    arrays = derived(weights[0], lambda: [weight.detach().numpy() for weight in weights])
+    if torch.is_grad_enabled():
+        return _Fused.apply(x, arrays, *weights)
+    return torch.from_numpy(_passes(x, weights, arrays)[1][0])
+
+
+def _passes(x: Tensor, weights: Sequence[Tensor], arrays: list[np.ndarray]) -> tuple[Any, Any]:
     """What `_norm_relu` returns for each of the two layers."""
     one = _norm_relu(x.numpy(), arrays[0], arrays[1])
     return one, _norm_relu(product(torch.from_numpy(one[0]), weights[2], weights[3]).numpy(), arrays[4], arrays[5])
 
 
-class _Rest(torch.autograd.Function):
+class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, arrays: list[np.ndarray], *weights: Tensor) -> Tensor:
         ctx.arrays, ctx.passes = arrays, _passes(x, weights, arrays)
@@ -50,16 +49,11 @@ class _Rest(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         one, two = ctx.passes
-        to_sums, *to_last, to_bias = map(
-            torch.from_numpy, _gradient(grads[0].contiguous().numpy(), ctx.arrays[4], *two)
-        )
+        grad = grads[0].contiguous().numpy()
+        to_sums, *to_last, to_bias = map(torch.from_numpy, _gradient(grad, ctx.arrays[4], *two))
         to_hidden = product(to_sums, ctx.saved_tensors[0].t()).numpy()
         to_x, *to_norm, _ = map(torch.from_numpy, _gradient(to_hidden, ctx.arrays[0], *one))
         return to_x, None, *to_norm, weight_gradient(to_sums, torch.from_numpy(one[0])), to_bias, *to_last
-
-
-_ZERO = np.float32(0)
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
 
 
 @kernel(**_OPTIONS)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 from numba import njit
-from torch import Tensor, nn
+from torch import Tensor
 
-from torchbeast_ext.compiling import kernel
+from torchbeast_ext.ops.dispatch import Op, tensor_kernel, undocumented
 
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
@@ -29,31 +29,32 @@ def sigmoid(x: np.float32) -> np.float32:
     return np.float32(0.5) + np.float32(0.5) * tanh(np.float32(0.5) * x)
 
 
-@kernel(**OPTIONS)
-def _each_tanh(values: np.ndarray) -> np.ndarray:
-    out = np.empty_like(values)
-    for index in range(len(values)):
-        out[index] = tanh(values[index])
-    return out
+@Op
+def squash(x: Tensor) -> Tensor:
+    return x.tanh()
 
 
-def _squashed(x: Tensor) -> Tensor:
-    return torch.from_numpy(_each_tanh(x.numpy().ravel()).reshape(x.shape))
+@squash.on_cpu
+def _squash(x: Tensor) -> Tensor:
+    if not x.requires_grad:
+        return _each_tanh(x)
+    return _Tanh.apply(x) if undocumented("ops.aten.tanh_backward") else x.tanh()
 
 
 class _Tanh(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(out := _squashed(x))
+        ctx.save_for_backward(out := _each_tanh(x))
         return out
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Tensor:
-        return torch.ops.aten.tanh_backward(grads[0], ctx.saved_tensors[0])
+        return undocumented("ops.aten.tanh_backward")(grads[0], ctx.saved_tensors[0])
 
 
-class Tanh(nn.Tanh):
-    def forward(self, input: Tensor) -> Tensor:
-        if not input.is_cpu:
-            return input.tanh()
-        return _Tanh.apply(input) if input.requires_grad else _squashed(input)
+@tensor_kernel(**OPTIONS)
+def _each_tanh(x: np.ndarray) -> np.ndarray:
+    values, out = x.ravel(), np.empty(x.size, x.dtype)
+    for index in range(x.size):
+        out[index] = tanh(values[index])
+    return out.reshape(x.shape)
