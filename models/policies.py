@@ -52,7 +52,7 @@ class Policy(nn.Module):
         logits, baseline = self.heads(features)
         if rows is not None:
             logits, baseline = logits.index_select(0, rows), baseline.index_select(0, rows)
-        return {"policy_logits": logits.view(*done.shape, -1), "baseline": baseline.view(done.shape)}, core_state
+        return {"policy_logits": logits.view(*done.shape, -1), "baseline": baseline.view_as(done)}, core_state
 
 
 class GridPolicy(Policy):

@@ -163,7 +163,8 @@ def test_e3b_matches_a_plain_inverse_across_rollouts():
     ours = torch.cat([elliptical_bonus(phi[t : t + 50], starts[t : t + 50], inverses, 0.1) for t in range(0, 200, 50)])
     for t, b in [(1, 0), (50, 1), (199, 2)]:
         covariance = 0.1 * torch.eye(16) + phi[:t, b].T @ phi[:t, b]
-        assert ours[t, b] == pytest.approx(phi[t, b] @ torch.linalg.solve(covariance, phi[t, b]), rel=1e-3)
+        exact = phi[t, b] @ torch.linalg.solve(covariance, phi[t, b])
+        assert ours[t, b].item() == pytest.approx(exact.item(), rel=1e-3)
 
 
 def test_a_bonus_is_divided_by_its_deviation_so_far():

@@ -13,6 +13,8 @@ from torchbeast_ext.ops.dense import product, weight_gradient
 from torchbeast_ext.ops.dispatch import Op
 from torchbeast_ext.ops.weights import derived
 
+Pass = tuple[np.ndarray, ...]  # a norm's output and input [N, W], and each row's mean and inverse deviation [N, 2]
+
 EPSILON = np.float32(1e-5)  # `F.layer_norm`'s
 _ZERO = np.float32(0)
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
@@ -33,10 +35,16 @@ def _norm_dense_norm(x: Tensor, weights: Sequence[Tensor]) -> Tensor:
     return torch.from_numpy(_passes(x, weights, arrays)[1][0])
 
 
-def _passes(x: Tensor, weights: Sequence[Tensor], arrays: list[np.ndarray]) -> tuple[Any, Any]:
-    """What `_norm_relu` returns for each of the two layers."""
-    one = _norm_relu(x.numpy(), arrays[0], arrays[1])
-    return one, _norm_relu(product(torch.from_numpy(one[0]), weights[2], weights[3]).numpy(), arrays[4], arrays[5])
+def _passes(x: Tensor, weights: Sequence[Tensor], arrays: list[np.ndarray]) -> tuple[Pass, Pass]:
+    one = _pass(x, arrays[0], arrays[1])
+    return one, _pass(product(torch.from_numpy(one[0]), weights[2], weights[3]), arrays[4], arrays[5])
+
+
+def _pass(x: Tensor, gain: np.ndarray, bias: np.ndarray) -> Pass:
+    values = x.numpy()
+    made = np.empty(values.shape, np.float32), values, np.empty((len(values), 2), np.float32)
+    _norm_relu(gain, bias, *made)
+    return made
 
 
 class _Fused(torch.autograd.Function):
@@ -57,9 +65,8 @@ class _Fused(torch.autograd.Function):
 
 
 @kernel(**_OPTIONS)
-def _norm_relu(x: np.ndarray, gain: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The output [N, W], and for the gradient: `x`, and each row's mean and inverse deviation [N, 2]."""
-    out, moments, share = np.empty_like(x), np.empty((len(x), 2), np.float32), np.float32(1 / x.shape[1])
+def _norm_relu(gain: np.ndarray, bias: np.ndarray, out: np.ndarray, x: np.ndarray, moments: np.ndarray) -> None:
+    share = np.float32(1 / x.shape[1])
     for n in range(len(x)):
         total, squares = _ZERO, _ZERO
         for j in range(x.shape[1]):
@@ -72,14 +79,13 @@ def _norm_relu(x: np.ndarray, gain: np.ndarray, bias: np.ndarray) -> tuple[np.nd
         for j in range(x.shape[1]):
             value = (x[n, j] - mean) * scale * gain[j] + bias[j]
             out[n, j] = _ZERO if value < _ZERO else value  # nan passes
-    return out, x, moments
 
 
 @kernel(**_OPTIONS)
 def _gradient(
     grad: np.ndarray, gain: np.ndarray, out: np.ndarray, x: np.ndarray, moments: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """To `_norm_relu`'s three arguments, and to a bias that was added to `x`."""
+    """To `x`, the gain and the bias, and to a bias that was added to `x`."""
     to_x, share = np.empty_like(x), np.float32(1 / x.shape[1])
     to_gain, to_bias, to_shift = np.zeros_like(gain), np.zeros_like(gain), np.zeros_like(gain)
     for n in range(len(x)):

@@ -16,7 +16,7 @@ def _ended(active: Tensor) -> Tensor:
 
 @Op
 def row_sums(weight: Tensor, active: Tensor) -> Tensor:
-    """[F, W], [N, K] -> [N, W]: a dense layer on those features."""
+    """[F, W], int32 [N, K] -> [N, W]: a dense layer on those features."""
     ended = _ended(active)
     return F.embedding_bag(active.masked_fill(ended, 0), weight, mode="sum", per_sample_weights=(~ended).float())
 
@@ -41,15 +41,16 @@ class _RowSums(torch.autograd.Function):
 def _sum_rows(weight: np.ndarray, active: np.ndarray) -> np.ndarray:
     """Adds four rows at a time while it can, which halves the time."""
     out, length = np.zeros((len(active), weight.shape[1]), np.float32), active.shape[1]
+    unsigned = active.view(np.uint32)  # spares the check for a negative index
     for n in range(len(active)):
         k = 0
-        while k + 3 < length and min(active[n, k], active[n, k + 1], active[n, k + 2], active[n, k + 3]) >= 0:
-            a, b, c, d = active[n, k], active[n, k + 1], active[n, k + 2], active[n, k + 3]
+        while k + 3 < length and (active[n, k] | active[n, k + 1] | active[n, k + 2] | active[n, k + 3]) >= 0:
+            a, b, c, d = unsigned[n, k], unsigned[n, k + 1], unsigned[n, k + 2], unsigned[n, k + 3]
             for j in range(weight.shape[1]):
                 out[n, j] = out[n, j] + weight[a, j] + weight[b, j] + weight[c, j] + weight[d, j]
             k += 4
         while k < length and active[n, k] >= 0:
-            feature, k = np.uint64(active[n, k]), k + 1
+            feature, k = unsigned[n, k], k + 1
             for j in range(weight.shape[1]):
                 out[n, j] += weight[feature, j]
     return out

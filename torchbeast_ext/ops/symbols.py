@@ -12,6 +12,8 @@ from torch.nn import functional as F
 
 from torchbeast_ext.ops.dispatch import Op, tensor_kernel
 
+Array = np.ndarray
+
 
 def _listed(features: Tensor, length: int) -> Tensor:
     """[N, M] with −1 anywhere -> int32 [N, length] with −1 only at the end."""
@@ -31,12 +33,12 @@ def cell_numbers(grids: Tensor, vocabularies: tuple[int, ...]) -> Tensor:
 
 @cell_numbers.on_cpu
 @tensor_kernel(nogil=True)
-def _cell_numbers(grids: np.ndarray, vocabularies: tuple[int, ...]) -> np.ndarray:
+def _cell_numbers(grids: Array, vocabularies: tuple[int, ...]) -> Array:
     return _numbers(grids, vocabularies).reshape(-1, 1)
 
 
 @njit
-def _numbers(grids: np.ndarray, vocabularies: tuple[int, ...]) -> np.ndarray:
+def _numbers(grids: Array, vocabularies: tuple[int, ...]) -> Array:
     symbols, numbers = grids.ravel(), np.zeros(grids.size // len(vocabularies), np.int32)
     for cell in range(len(numbers)):
         number = 0
@@ -60,7 +62,7 @@ def cell_features(grids: Tensor, extra: Tensor, table: Tensor, stride: int) -> T
 
 @cell_features.on_cpu
 @tensor_kernel(nogil=True)
-def _cell_features(grids: np.ndarray, extra: np.ndarray, table: np.ndarray, stride: int) -> np.ndarray:
+def _cell_features(grids: Array, extra: Array, table: Array, stride: int) -> Array:
     rows, cells = table.reshape(-1, table.shape[-1]), _numbers(grids, table.shape[:-1]).reshape(extra.size, -1)
     active = np.full((len(cells), 1 + cells.shape[1] * rows.shape[1]), -1, np.int32)
     for n, first in enumerate(extra.ravel()):
@@ -77,76 +79,71 @@ def _cell_features(grids: np.ndarray, extra: np.ndarray, table: np.ndarray, stri
 
 @Op
 def centred_features(
-    grids: Tensor, own: Tensor, goals: Tensor, first: Tensor, tables: Tensor, stride: int, agent: int, reach: int
+    grids: Tensor, own: Tensor, goals: Tensor, extra: Tensor, tables: Tensor, stride: int, agent: int, reach: int
 ) -> Tensor:
     """Lists the features of each cell at its place in a window that turns with the agent. Far cells lie on the rim.
 
-    They are numbered by place and feature, then by the goal's first symbol, and then by the goal's place.
+    They are numbered by place and feature, then by the goal's first symbol, the goal's place, and `extra`.
 
     Args:
-        grids: [N, X, Y, C]. One cell has `agent` in its first channel, and quarter turns from +x to +y in its last.
-        own: [N, C] what is read in place of that cell.
-        goals: [N] a cell, x·Y + y, or −1 for none.
-        first: [N] a feature to start each list with.
+        grids: [..., X, Y, C]. One cell has `agent` in its first channel, and quarter turns from +x to +y in its last.
+        own: [..., C] what is read in place of that cell.
+        goals: [...] a cell, x·Y + y, or −1 for none.
+        extra: [...] one more feature.
         tables: [3, V₁, ..., V_C, K] for the agent's cell, for those within `reach` of it, and for the rest.
         stride: the number of features of one place.
 
     Returns:
-        [N, 3·places]. Features that do not fit are left out.
+        [N, 3·places] for the N grids. Features that do not fit are left out.
     """
-    cells, height, side = grids.flatten(1, 2).long(), grids.shape[2], 2 * reach + 1
+    goal, height, side = goals.reshape(-1, 1), grids.shape[-2], 2 * reach + 1
+    cells = grids.reshape(len(goal), -1, grids.shape[-1]).long()
     index, me = torch.arange(cells.shape[1], device=cells.device), (cells[..., 0] == agent).int().argmax(1, True)
     x, y, turns = index // height - me // height, index % height - me % height, cells[..., -1].gather(1, me)
     dx, dy = (1 - turns) * (1 - turns % 2), (2 - turns) * (turns % 2)
     places = ((dx * y - dy * x).clamp(-reach, reach) + reach) * side + (dx * x + dy * y).clamp(-reach, reach) + reach
     ring = (index != me).long() + (torch.maximum(x.abs(), y.abs()) > reach)
-    found = tables[ring, *torch.where((index == me).unsqueeze(2), own.long()[:, None], cells).unbind(2)]
+    found = tables[ring, *torch.where((index == me).unsqueeze(2), own.reshape(len(goal), 1, -1), cells).unbind(2)]
     features = (places.unsqueeze(2) * stride + found).masked_fill(found < 0, -1).flatten(1)
-    goal = goals.clamp(min=0)[:, None]
-    of_goal = side**2 * stride + torch.cat([tables.shape[1] + places.gather(1, goal), cells[..., 0].gather(1, goal)], 1)
-    return _listed(torch.cat([first[:, None], of_goal.masked_fill(goals[:, None] < 0, -1), features], 1), 3 * side**2)
+    of_goal = torch.cat([part.gather(1, goal.clamp(min=0)) for part in (tables.shape[1] + places, cells[..., 0])], 1)
+    first = side**2 * (stride + 1) + tables.shape[1] + extra.reshape(-1, 1)
+    return _listed(torch.cat([first, (side**2 * stride + of_goal).masked_fill(goal < 0, -1), features], 1), 3 * side**2)
 
 
 @centred_features.on_cpu
 @tensor_kernel(nogil=True)
 def _centred_features(
-    grids: np.ndarray,
-    own: np.ndarray,
-    goals: np.ndarray,
-    first: np.ndarray,
-    tables: np.ndarray,
-    stride: int,
-    agent: int,
-    reach: int,
-) -> np.ndarray:
-    (_, width, height, _), places, vocabularies = grids.shape, (2 * reach + 1) ** 2, tables.shape[1:-1]
-    rows, active = tables.reshape(3, -1, tables.shape[-1]), np.full((len(grids), 3 * places), -1, np.int32)
-    every, owns = _numbers(grids, vocabularies).reshape(len(grids), width, height), _numbers(own, vocabularies)
-    for n in range(len(grids)):
-        active[n, 0], count, me, cells = first[n], 1, 0, grids[n].reshape(width * height, -1)
-        while me < len(cells) - 1 and cells[me, 0] != agent:
+    grids: Array, own: Array, goals: Array, extra: Array, tables: Array, stride: int, agent: int, reach: int
+) -> Array:
+    (width, height, channels), places, vocabularies = grids.shape[-3:], (2 * reach + 1) ** 2, tables.shape[1:-1]
+    rows, active = tables.reshape(3, -1, tables.shape[-1]), np.full((goals.size, 3 * places), -1, np.int32)
+    cells, extras = grids.reshape(goals.size, -1, channels), extra.ravel()
+    numbers, owns = _numbers(grids, vocabularies).reshape(goals.size, width, height), _numbers(own, vocabularies)
+    for n, goal in enumerate(goals.ravel()):
+        active[n, 0], count, me = places * (stride + 1) + vocabularies[0] + extras[n], 1, 0
+        while me < width * height - 1 and cells[n, me, 0] != agent:
             me += 1
-        my_x, my_y, turns = me // height, me % height, cells[me, -1]
-        every[n, my_x, my_y] = owns[n]
-        if goals[n] >= 0:
-            place = _place(goals[n] // height - my_x, goals[n] % height - my_y, turns, reach)
+        my_x, my_y, turns = me // height, me % height, cells[n, me, -1]
+        dx, dy, numbers[n, my_x, my_y] = (1, 0, -1, 0)[turns], (0, 1, 0, -1)[turns], owns[n]
+        if goal >= 0:
+            place = _place(goal // height - my_x, goal % height - my_y, dx, dy, reach)
             active[n, 1] = places * stride + vocabularies[0] + place
-            active[n, 2], count = places * stride + cells[goals[n], 0], 3
+            active[n, 2], count = places * stride + cells[n, goal, 0], 3
         for x in range(width):
             for y in range(height):
                 distance = max(abs(x - my_x), abs(y - my_y))
                 for k in range(rows.shape[2]):
-                    feature = rows[(distance > 0) + (distance > reach), np.uint64(every[n, x, y]), k]
+                    feature = rows[(distance > 0) + (distance > reach), np.uint64(numbers[n, x, y]), k]
                     if feature < 0 or count == active.shape[1]:
                         break
-                    active[n, count] = _place(x - my_x, y - my_y, turns, reach) * stride + feature
+                    active[n, np.uint64(count)] = _place(x - my_x, y - my_y, dx, dy, reach) * stride + feature
                     count += 1
     return active
 
 
 @njit(inline="always")
-def _place(x: int, y: int, turns: int, reach: int) -> int:
-    dx, dy = (1, 0, -1, 0)[turns], (0, 1, 0, -1)[turns]
+def _place(x: int, y: int, dx: int, dy: int, reach: int) -> int:
+    """In the window, of a cell at (x, y) from an agent that faces (dx, dy)."""
     right, ahead = min(max(dx * y - dy * x, -reach), reach), min(max(dx * x + dy * y, -reach), reach)
     return (right + reach) * (2 * reach + 1) + ahead + reach
 
@@ -159,7 +156,7 @@ def best_symbols(scores: Tensor, vocabularies: tuple[int, ...]) -> Tensor:
 
 @best_symbols.on_cpu
 @tensor_kernel(nogil=True)
-def _best_symbols(scores: np.ndarray, vocabularies: tuple[int, ...]) -> np.ndarray:
+def _best_symbols(scores: Array, vocabularies: tuple[int, ...]) -> Array:
     count, _, cells = scores.shape
     best, top = np.zeros((count, len(vocabularies), cells), np.int32), np.empty(cells, np.float32)
     for n in range(count):
