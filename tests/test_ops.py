@@ -184,7 +184,7 @@ def test_a_kernel_is_compiled_again_only_after_a_change_to_what_it_imports(tmp_p
         shutil.copy(ROOT / "torchbeast_ext" / name, package)
     (package / "__init__.py").touch()
     (package / "user.py").write_text(KERNEL)
-    (package / "between.py").write_text("from torchbeast_ext.far import codes\nNUMBER = codes.NUMBER")
+    (package / "between.py").write_text("from torchbeast_ext.far import codes as c  # c\nNUMBER = c.NUMBER")
 
     def value_and_cache_hits_after(name, text):
         (package / "far" / name).write_text(text)
@@ -192,5 +192,5 @@ def test_a_kernel_is_compiled_again_only_after_a_change_to_what_it_imports(tmp_p
         return python(code, tmp_path, PYTHONDONTWRITEBYTECODE="1")
 
     assert value_and_cache_hits_after("codes.py", "NUMBER = 1") == ["1", "0"]
-    assert value_and_cache_hits_after("unrelated.py", "NUMBER = 3") == ["1", "1"]
+    assert value_and_cache_hits_after("__init__.py", "UNRELATED = 3") == ["1", "1"]
     assert value_and_cache_hits_after("codes.py", "NUMBER = 2") == ["2", "0"]

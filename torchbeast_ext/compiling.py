@@ -45,7 +45,8 @@ def _imports(file: Path) -> list[Path]:
     files = []
     for whole, module, names in _IMPORT.findall(file.read_text(encoding="utf-8")):
         path = PACKAGE.joinpath(*(whole or module).split("."))
-        files += [_source(path / name) or _source(path) for name in re.findall(r"\w+", names)] or [_source(path)]
+        names = re.findall(r"\w+", re.sub(r"#.*|\bas \w+", "", names))
+        files += [_source(path / name) or _source(path) for name in names] or [_source(path)]
     return [file for file in dict.fromkeys(files) if file]
 
 
