@@ -13,7 +13,7 @@ from support import ENVIRONMENT, ROOT, meta, run
 from torchbeast_ext.registry import METHODS
 
 LAYERS = [
-    {"envs"},
+    {"envs", "ops"},
     {"models", "remote"},
     {"learners", "bonuses"},
     {"agents"},
