@@ -9,6 +9,7 @@ LEFT, RIGHT, FORWARD, PICKUP, DROP, TOGGLE, DONE = range(7)
 
 NUM_OBJECTS, NUM_COLOURS = 11, 6
 NUM_STATES = 4  # in the whole grid, the agent's cell holds its direction here
+VOCABULARIES = (NUM_OBJECTS, NUM_COLOURS, NUM_STATES)
 
 # One step in each direction: east, south, west, north. y grows southwards.
 DX = (1, 0, -1, 0)

@@ -197,7 +197,7 @@ def _channels(shape: tuple[int, ...], kind: str) -> str:
     shortest = shape[0] < min(shape[1:])
     if kind in ("pixels", "bounded"):
         return "first" if shortest else "last"
-    return "first" if shape[1] == shape[2] != shape[0] and shape[2] > 4 or (shortest and shape[0] <= 4) else "last"
+    return "first" if (shape[1] == shape[2] != shape[0] and shape[2] > 4) or (shortest and shape[0] <= 4) else "last"
 
 
 def _layout(shape: tuple[int, ...], channels: str, pixels: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:

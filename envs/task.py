@@ -12,7 +12,7 @@ from torchbeast_ext.envs.fields import Field, fields_of
 from torchbeast_ext.errors import UsageError
 
 Observations = dict[str, np.ndarray]
-"""[B, ...] arrays: `frame`, the task's `others`, and on request any field, and the int64 `NAME_key` that stands for it."""
+"""[B, ...] arrays: `frame`, the fields that are read, and on request any field, and the int64 `NAME_key` that stands for it."""
 
 FrameKind = Literal["view", "cells", "symbols", "image", "planes", "vector", "words"]
 """What `frame` holds. It is the observation's main field, and all that a network of TorchBeast's reads.
@@ -49,7 +49,12 @@ class Task:
 
     @classmethod
     def of(
-        cls, space: Space, actions: Space, samples: Sequence[Any], overruled: Sequence[str], unread: Collection[str] = ()
+        cls,
+        space: Space,
+        actions: Space,
+        samples: Sequence[Any],
+        overruled: Sequence[str],
+        unread: Collection[str] = (),
     ) -> "Task":
         """From an environment's spaces and some observations. The fields in `unread` are read if `overruled` says how."""
         if not isinstance(actions, spaces.Discrete):
@@ -75,7 +80,9 @@ class Task:
     @classmethod
     def from_plain(cls, values: Mapping[str, Any]) -> "Task":
         """The inverse of `dataclasses.asdict`."""
-        groups = {name: tuple(Field(**f) for f in values.get(name, ())) for name in ("others", "in_frame", "on_request")}
+        groups = {
+            name: tuple(Field(**f) for f in values.get(name, ())) for name in ("others", "in_frame", "on_request")
+        }
         return cls(**{**values, **groups})
 
     @cached_property
@@ -87,6 +94,11 @@ class Task:
         if self.kind in ("vector", "planes"):
             return "f4"
         return self.in_frame[0].dtype if self.in_frame else "i4" if self.kind in ("symbols", "words") else "u1"
+
+    @cached_property
+    def always_shown(self) -> list[str]:
+        """Beside `frame`: the parts of a dict or a tuple that are read. MiniGrid's image is the frame alone."""
+        return [f.name for f in (*self.others, *(f for f in self.in_frame if f.path and not self.is_minigrid))]
 
     @property
     def has_numbers(self) -> bool:
@@ -109,7 +121,7 @@ class Task:
 
     def with_keys(self, seen: Observations, extras: Collection[str]) -> Observations:
         """The frame, the others and `extras`, out of the fields that they are made from."""
-        shown = {"frame": seen["frame"], **{f.name: seen[f.name] for f in self.others}}
+        shown = {"frame": seen["frame"], **{name: seen[name] for name in self.always_shown}}
         for name in extras:
             shown[name] = seen[name] if name in seen else self._key(name.removesuffix("_key"), seen)
         return shown

@@ -5,8 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from torchbeast_ext.envs import codes
-from torchbeast_ext.models.embedded import CellEmbedding, SubgoalEmbedding
+from torchbeast_ext.models.embedded import CellEmbedding, SubgoalEmbedding, carried
 from torchbeast_ext.models.layers import Linear, Normalised
 from torchbeast_ext.models.policies import CODES, Inputs, Policy
 from torchbeast_ext.ops.distinct import on_distinct
@@ -40,7 +39,7 @@ class AttentionEncoder(nn.Module):
         """Frames [N, ...] and context [N, context_size] -> features [N, `width`] and weights [N, HEADS, *`layout`]."""
         if self.kind == "image":
             frames = frames.unfold(2, PATCH, PATCH).unfold(3, PATCH, PATCH).movedim(1, 3) / 255
-        cells = (self.cells(frames) if self.cells else frames).reshape(len(frames) * len(self.places), -1)
+        cells = (self.cells(frames) if self.cells else frames.float()).reshape(len(frames) * len(self.places), -1)
         tokens = (self.content(cells).view(len(frames), *self.places.shape) + self.places).relu()
         queries = self.queries + (self.steer(context).view(-1, *self.queries.shape) if self.steer else 0)
         weights = (queries @ tokens.transpose(1, 2)).softmax(-1)
@@ -50,7 +49,7 @@ class AttentionEncoder(nn.Module):
 class AttentionPolicy(Policy):
     """Two dense layers on the attention encoder. The context is the carried object, and CSG's sub-goal."""
 
-    kinds = (*CODES, "planes", "image")
+    kinds = (*CODES, "symbols", "planes", "image")
 
     def __init__(
         self,
@@ -73,7 +72,7 @@ class AttentionPolicy(Policy):
         return on_distinct(self._features, *(inputs[name].flatten(0, 1) for name in self.reads if name != "done"))
 
     def _features(self, frames: Tensor, subgoal: Tensor | None = None) -> Tensor:
-        parts = [self.carried(codes.ahead_and_carried(frames)[:, 1])] if self.carried else []
+        parts = [self.carried(carried(frames))] if self.carried else []
         parts += [self.subgoal(subgoal)] if self.subgoal else []
         seen, _ = self.attention(frames, torch.cat(parts, dim=1) if parts else None)
         return self.fc(torch.cat([seen, *parts], dim=1))

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from torchbeast_ext.envs.fields import Field
 from torchbeast_ext.models.convolutions import GridConvolutions
 from torchbeast_ext.models.dynamics import Embedding
 from torchbeast_ext.models.layers import Linear, Tanh, dense, orthogonal
@@ -27,7 +28,7 @@ class NovelDTrunk(nn.Sequential):
 
 
 class NovelDPolicy(Policy):
-    kinds = (*CODES, "planes")
+    kinds = (*CODES, "symbols", "planes")
 
     def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
         super().__init__(hidden_size, num_actions, lstm_layers)
@@ -75,15 +76,16 @@ class TanhPolicy(TwinPolicy):
 class VisitClassifier(nn.Module):
     """OneAdversarialRIDE's. s [N, ...] -> logits [N, 2] of whether s′ will be a revisit or a first visit."""
 
-    def __init__(self, observation_shape: tuple[int, ...], kind: str) -> None:
+    def __init__(self, observation_shape: tuple[int, ...], kind: str, frame_field: Field) -> None:
         super().__init__()
         self.encoder: nn.Module
-        if kind in ("image", "vector"):
-            self.encoder, width = Embedding(observation_shape, kind, 128), 128
+        self.is_grid = kind in (*CODES, "planes", "whole")
+        if not self.is_grid:
+            self.encoder, width = Embedding(observation_shape, kind, 128, frame_field), 128
         else:
             self.encoder = GridConvolutions(observation_shape, (32, 32, 32))
             width = self.encoder.width
         self.layers = nn.Sequential(dense(width, 128), Linear(128, 2, gain=1.0))
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.layers(self.encoder(frames.float()))
+        return self.layers(self.encoder(frames.float() if self.is_grid else frames))

@@ -1,17 +1,14 @@
 """The embedding φ, and the forward and inverse models that train it. They have RIDE's parameter names."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from torchbeast_ext.envs import codes
-from torchbeast_ext.models.cell_policy import FEATURES_PER_CELL, feature_table
+from torchbeast_ext.envs.fields import Field
 from torchbeast_ext.models.convolutions import GridConvolutions, PixelConvolutions
-from torchbeast_ext.models.layers import Linear, SparseLinear, dense
+from torchbeast_ext.models.fields import encoder_of
+from torchbeast_ext.models.layers import Linear, dense
 from torchbeast_ext.models.whole_grid import WholeGridEncoder
-from torchbeast_ext.ops.symbols import cell_features
 
 HIDDEN_SIZE = 256
 
@@ -22,12 +19,14 @@ class Embedding(nn.Module):
     The kind "whole" is the output of `with_carried`.
     """
 
-    def __init__(self, observation_shape: tuple[int, ...], kind: str, embedding_size: int) -> None:
+    def __init__(self, observation_shape: tuple[int, ...], kind: str, embedding_size: int, frame_field: Field) -> None:
         super().__init__()
-        self.scale = 255.0 if kind in ("view", "cells") else 1.0
+        self.scale = 255.0 if kind in ("view", "cells") else 0 if kind in ("symbols", "words") else 1.0
         self.feat_extract: nn.Module
         if kind == "vector":
             self.feat_extract = dense(observation_shape[0], embedding_size, embedding_size, activation=nn.ELU)
+        elif kind in ("symbols", "words"):
+            self.feat_extract = nn.Sequential(encoder_of(frame_field, embedding_size), nn.ELU())
         elif kind == "whole":
             encoder = WholeGridEncoder((observation_shape[0] - 1, *observation_shape[1:]))
             self.feat_extract = nn.Sequential(encoder, dense(encoder.width, embedding_size, embedding_size))
@@ -38,31 +37,7 @@ class Embedding(nn.Module):
             self.feat_extract = GridConvolutions(observation_shape, (32, 32, embedding_size))
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.feat_extract(frames / self.scale)
-
-
-class NormalisedEmbedding(nn.Module):
-    """[N, *observation_shape] -> [N, D], of norm 1: it can neither shrink to nothing nor grow, so one β suits it."""
-
-    def __init__(self, observation_shape: tuple[int, ...], kind: str, embedding_size: int) -> None:
-        super().__init__()
-        self.reads_codes = kind in ("view", "cells", "whole")
-        self.first: nn.Module
-        if self.reads_codes:
-            self.table = nn.Buffer(feature_table(codes.UNSEEN), persistent=False)
-            count = math.prod(observation_shape) // 3 * FEATURES_PER_CELL + 1
-            self.first, width = SparseLinear(count, embedding_size, std=0.1), embedding_size
-        else:
-            self.first = Embedding(observation_shape, kind, embedding_size)
-            width = self.first(torch.zeros(1, *observation_shape)).shape[1]
-        self.rest = nn.Sequential(nn.LayerNorm(width), nn.ReLU(), Linear(width, embedding_size))
-
-    def forward(self, frames: Tensor) -> Tensor:
-        if self.reads_codes:
-            constant = frames.new_zeros(len(frames), dtype=torch.int64)
-            frames = cell_features(frames, constant, self.table, FEATURES_PER_CELL)
-        x = self.rest(self.first(frames))
-        return F.layer_norm(x, x.shape[1:]) / math.sqrt(x.shape[1])
+        return self.feat_extract(frames / self.scale if self.scale else frames)
 
 
 class ForwardModel(nn.Module):

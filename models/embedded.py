@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from torchbeast_ext.envs import codes
-from torchbeast_ext.models.cell_policy import VOCABULARIES
+from torchbeast_ext.envs.codes import VOCABULARIES
 from torchbeast_ext.models.layers import dense
 from torchbeast_ext.models.policies import CODES, Inputs, Policy
 from torchbeast_ext.ops.distinct import on_distinct
@@ -16,6 +16,11 @@ from torchbeast_ext.ops.weights import derived
 
 CELL_WIDTHS = (5, 3, 3)
 NUM_CODES = sum(VOCABULARIES)
+
+
+def carried(views: Tensor) -> Tensor:
+    """[..., V, V, 3] -> [..., 3]."""
+    return codes.ahead_and_carried(views).select(-2, 1)
 
 
 def one_hot_cells(frames: Tensor) -> Tensor:

@@ -4,10 +4,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from torchbeast_ext.models.embedded import NUM_CODES, CellEmbedding
+from torchbeast_ext.envs import codes
+from torchbeast_ext.models.embedded import NUM_CODES, CellEmbedding, one_hot_cells
 from torchbeast_ext.models.layers import Linear, Tanh
 
 LATENT_SIZE = 16
+GOAL_WEIGHT = 2.0
+
+
+def reconstruction_target(frames: Tensor) -> Tensor:
+    """One-hot cells, in which the goal tile counts for more."""
+    target = one_hot_cells(frames)
+    target[:, codes.GOAL] *= GOAL_WEIGHT
+    return target
 
 
 def tanh_layers(inputs: int, hidden_size: int, outputs: int, layers: int) -> nn.Sequential:

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from torchbeast_ext.envs.batch import FrameKind
+from torchbeast_ext.envs.fields import Field
+from torchbeast_ext.envs.task import FrameKind
 from torchbeast_ext.models.convolutions import GridConvolutions, PixelConvolutions, ResidualConvolutions
+from torchbeast_ext.models.fields import Reader, encoder_of
 from torchbeast_ext.models.layers import Linear, Normalised, dense
 from torchbeast_ext.models.lstm import CoreState, EpisodicLSTM
 from torchbeast_ext.ops.distinct import on_distinct
@@ -32,6 +34,14 @@ class Policy(nn.Module):
         self.core = EpisodicLSTM(features, features, lstm_layers) if lstm_layers else None
         self.policy = Linear(features, num_actions, policy_gain)
         self.baseline = Linear(features, 1, gain=1.0)
+        self.num_features = features
+        self.reader: Reader | None = None
+
+    def also_read(self, reader: Reader) -> None:
+        """Two more layers then mix the other fields into the encoder's features."""
+        width = self.core.input_size if self.core else self.num_features
+        self.reader, self.reads = reader, (*self.reads, *(field.name for field in reader.others))
+        self.join = Normalised(Linear(width + reader.width, width), width) if reader.others else nn.Identity()
 
     def initial_state(self, batch_size: int) -> CoreState:
         return self.core.initial_state(batch_size) if self.core else ()
@@ -46,7 +56,10 @@ class Policy(nn.Module):
     def forward(self, inputs: Inputs, core_state: CoreState = ()) -> tuple[dict[str, Tensor], CoreState]:
         """Returns `policy_logits` [T, B, A] and `baseline` [T, B], and the new state. The actor does the sampling."""
         done = inputs["done"]
+        inputs, others = self.reader(inputs, done.numel()) if self.reader else (inputs, [])
         features, rows = self.encode(inputs)
+        if others:
+            features, rows = self.join(torch.cat([features if rows is None else features[rows], *others], dim=1)), None
         if self.core:
             (features, core_state), rows = self.core.unroll(features, rows, done, core_state), None
         logits, baseline = self.heads(features)
@@ -55,10 +68,19 @@ class Policy(nn.Module):
         return {"policy_logits": logits.view(*done.shape, -1), "baseline": baseline.view_as(done)}, core_state
 
 
+class FieldsPolicy(Policy):
+    def __init__(self, frame_field: Field, num_actions: int, hidden_size: int, lstm_layers: int) -> None:
+        super().__init__(hidden_size, num_actions, lstm_layers, policy_gain=0.01)
+        self.encoder = Normalised(encoder_of(frame_field, hidden_size), hidden_size)
+
+    def encode(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
+        return on_distinct(self.encoder, inputs["frame"].flatten(0, 1))
+
+
 class GridPolicy(Policy):
     """RIDE's policy: three convolutions on the raw codes, and two dense layers. It has RIDE's parameter names."""
 
-    kinds = (*CODES, "planes")
+    kinds = (*CODES, "symbols", "planes")
 
     def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
         super().__init__(hidden_size, num_actions, lstm_layers)
@@ -72,12 +94,12 @@ class GridPolicy(Policy):
 class PixelPolicy(Policy):
     """MonoBeast's Atari policy: the features of the image, joined by the last reward and action."""
 
-    kinds = ("image",)
+    kinds, default_width = ("image",), 512
 
-    def __init__(self, observation_shape: tuple[int, ...], num_actions: int, lstm_layers: int) -> None:
-        super().__init__(512 + 1 + num_actions, num_actions, lstm_layers, policy_gain=0.01)
+    def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
+        super().__init__(hidden_size + 1 + num_actions, num_actions, lstm_layers, policy_gain=0.01)
         self.feat_extract = PixelConvolutions(observation_shape)
-        self.fc = dense(self.feat_extract.width, 512)
+        self.fc = dense(self.feat_extract.width, hidden_size)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
         seen = self.fc(self.feat_extract(inputs["frame"].flatten(0, 1)))
@@ -88,13 +110,13 @@ class PixelPolicy(Policy):
 class ResidualPolicy(Policy):
     """PolyBeast's Atari policy: the features of the image, joined by the last reward."""
 
-    kinds = ("image",)
+    kinds, default_width = ("image",), 256
 
-    def __init__(self, observation_shape: tuple[int, ...], num_actions: int, lstm_layers: int) -> None:
-        super().__init__(256 if lstm_layers else 256 + 1, num_actions, lstm_layers, policy_gain=0.01)
-        self.core = EpisodicLSTM(256 + 1, 256, lstm_layers) if lstm_layers else None
+    def __init__(self, observation_shape: tuple[int, ...], num_actions: int, hidden_size: int, lstm_layers: int):
+        super().__init__(hidden_size if lstm_layers else hidden_size + 1, num_actions, lstm_layers, policy_gain=0.01)
+        self.core = EpisodicLSTM(hidden_size + 1, hidden_size, lstm_layers) if lstm_layers else None
         self.feat_extract = ResidualConvolutions(observation_shape)
-        self.fc = dense(self.feat_extract.width, 256)
+        self.fc = dense(self.feat_extract.width, hidden_size)
 
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
         seen = self.fc(self.feat_extract(inputs["frame"].flatten(0, 1)))

@@ -5,17 +5,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from torchbeast_ext.envs import codes
-from torchbeast_ext.models.cell_policy import FEATURES_PER_CELL, feature_table, last_action, sparse_encoder
 from torchbeast_ext.models.convolutions import GridConvolutions
 from torchbeast_ext.models.embedded import CellEmbedding
 from torchbeast_ext.models.layers import Linear, dense, orthogonal
 from torchbeast_ext.models.lstm import CoreState
 from torchbeast_ext.models.policies import Inputs, Policy
-from torchbeast_ext.ops.symbols import centred_features
 
 WIDTHS = (5, 3, 2)  # of the embeddings of object, colour and state
-REACH = 4  # of the window around the agent
-CENTRED_FEATURES = (2 * REACH + 1) ** 2 * (FEATURES_PER_CELL + 1) + codes.NUM_OBJECTS  # of cells and goal
 
 
 def with_carried(grid: Tensor, view: Tensor) -> Tensor:
@@ -66,26 +62,6 @@ class WholeGridPolicy(Policy):
     def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
         whole = with_carried(inputs["grid"], inputs["frame"]).flatten(0, 1)
         return self.fc(self.encoder(whole, inputs["goal"].flatten() if "goal" in self.reads else None)), None
-
-
-class CentredPolicy(Policy):
-    """Reads the grid turned to face as the agent does. Walls count within 4 cells; further things lie on that rim."""
-
-    kinds = ("view",)
-
-    def __init__(self, num_actions: int, hidden_size: int, lstm_layers: int, with_goal: bool = False) -> None:
-        super().__init__(hidden_size, num_actions, lstm_layers, policy_gain=0.01)
-        self.encoder = sparse_encoder(CENTRED_FEATURES + num_actions + 1, hidden_size)
-        tables = feature_table(), feature_table(codes.EMPTY), feature_table(codes.EMPTY, codes.WALL)
-        self.tables = nn.Buffer(torch.stack(tables), persistent=False)
-        self.reads = ("grid", "frame", "done", "last_action", *["goal"] * with_goal)
-
-    def encode(self, inputs: Inputs) -> tuple[Tensor, None]:
-        grids, action = inputs["grid"], last_action(inputs, self.num_actions)
-        carried = codes.ahead_and_carried(inputs["frame"]).select(-2, 1)
-        goals = inputs["goal"] if "goal" in self.reads else torch.full_like(action, -1)
-        active = centred_features(grids, carried, goals, action, self.tables, FEATURES_PER_CELL, codes.AGENT, REACH)
-        return self.encoder(active), None
 
 
 class Teacher(nn.Module):

@@ -10,7 +10,6 @@ import torch
 
 from torchbeast_ext.agents.base import core_state
 from torchbeast_ext.agents.csg.actor import GENERATOR_CORE
-from torchbeast_ext.agents.csg.subgoals import AHEAD, FAR, HAND
 from torchbeast_ext.analysis.episodes import episodes
 from torchbeast_ext.analysis.explain import explain
 from torchbeast_ext.envs import codes
@@ -18,6 +17,7 @@ from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.runtime.collector import Collector
 from torchbeast_ext.runtime.player import Player
+from torchbeast_ext.worlds.minigrid.subgoals import AHEAD, FAR, HAND
 
 LEVELS = 500
 SEED = 1000

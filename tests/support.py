@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.resolve import resolve
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.runtime import build

@@ -13,9 +13,7 @@ import torchbeast_ext
 from torchbeast_ext import UsageError
 from torchbeast_ext.agents.csg import agent as equations
 from torchbeast_ext.agents.csg.hindsight import relabel
-from torchbeast_ext.agents.csg.sentences import COLOURS, sentences
-from torchbeast_ext.agents.csg.subgoals import AHEAD, ANY, COLOUR, HAND, NOTHING_DONE, STATE, SubgoalSpace, interaction
-from torchbeast_ext.agents.futility import RULED_OUT
+from torchbeast_ext.agents.scout.futility import RULED_OUT
 from torchbeast_ext.bonuses import gan_curiosity as gan
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import Request, Task
@@ -23,6 +21,17 @@ from torchbeast_ext.models.embedded import CellEmbedding, one_hot_cells
 from torchbeast_ext.resolve import resolve
 from torchbeast_ext.runtime import build
 from torchbeast_ext.runtime.trainer import Trainer
+from torchbeast_ext.worlds.minigrid.sentences import COLOURS, sentences
+from torchbeast_ext.worlds.minigrid.subgoals import (
+    AHEAD,
+    ANY,
+    COLOUR,
+    HAND,
+    NOTHING_DONE,
+    STATE,
+    SubgoalSpace,
+    interaction,
+)
 
 ENV = "MiniGrid-DoorKey-Rand-5x5-v0"
 NOTHING, KEY = (codes.EMPTY, 0, 0), (codes.KEY, codes.YELLOW, 0)

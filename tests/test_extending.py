@@ -17,7 +17,7 @@ from torchbeast_ext import TrainingError, UsageError
 from torchbeast_ext.analysis.attention import GLOW, Gaze
 from torchbeast_ext.bonuses.base import Bonus
 from torchbeast_ext.envs import make_vec
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.models.attention import AttentionEncoder
 from torchbeast_ext.registry import METHODS
 from torchbeast_ext.standalone import BonusWrapper, StandaloneBonus

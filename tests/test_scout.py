@@ -7,18 +7,18 @@ from player import scripted_action
 from support import column, log_rows, rollout_of
 
 import torchbeast_ext
-from torchbeast_ext.agents import notes
-from torchbeast_ext.agents.futility import FutilityMask
+from torchbeast_ext.agents.scout.firsts import Firsts, FirstsSettings
+from torchbeast_ext.agents.scout.futility import FutilityMask
 from torchbeast_ext.bonuses.fade import Fade
-from torchbeast_ext.bonuses.firsts import Firsts, FirstsSettings
 from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.batch import Task
 from torchbeast_ext.envs.factory import make_env
 from torchbeast_ext.envs.ids import find_spec
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.learners.imitation import SelfImitation, without_loops
 from torchbeast_ext.learners.scaling import RewardLimit
-from torchbeast_ext.models.cell_policy import MirrorPolicy
 from torchbeast_ext.settings import Settings
+from torchbeast_ext.worlds.minigrid import notes
+from torchbeast_ext.worlds.minigrid.policies import MirrorPolicy
 
 NOTHING, KEY = (codes.EMPTY, 0, 0), (codes.KEY, codes.RED, 0)
 SHUT, OPEN = (codes.DOOR, codes.RED, codes.CLOSED), (codes.DOOR, codes.RED, codes.OPEN)

@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from torchbeast_ext import envs
 from torchbeast_ext.errors import TrainingError, UsageError
-from torchbeast_ext.registry import register_env, register_method, register_network, register_policy, register_world, register_wrapper
+from torchbeast_ext.registry import (
+    register_env,
+    register_method,
+    register_network,
+    register_policy,
+    register_world,
+    register_wrapper,
+)
 from torchbeast_ext.worlds.general import World
 
 if TYPE_CHECKING:

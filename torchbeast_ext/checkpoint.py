@@ -18,6 +18,7 @@ from torchbeast_ext.migrations import FORMAT_VERSION, MIGRATIONS
 from torchbeast_ext.plugins import refuse_code_in
 
 FILE_NAME = "model.tar"
+_SCALARS: tuple[Any, ...] = (bool, int, float, str, bytes)
 
 
 def encode(content: dict[str, Any]) -> memoryview:
@@ -81,7 +82,7 @@ def _plain(value: Any) -> Any:
     for base in (list, tuple, set):
         if isinstance(value, base):
             return base(map(_plain, value))
-    for kind in (bool, int, float, str, bytes):
+    for kind in _SCALARS:
         if isinstance(value, kind):
             return kind(value)
     if value is None:

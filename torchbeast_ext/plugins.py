@@ -3,6 +3,7 @@
 import glob
 import importlib
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -68,7 +69,8 @@ def merged(recorded: Iterable[str], given: Iterable[str | os.PathLike[str]]) -> 
 def refuse_code_in(folder: Path, settings: Mapping[str, Any]) -> None:
     """A saved run may name modules to import, but not ones that came with it, as it may be a stranger's."""
     values = [name for value in settings.values() for name in (value if isinstance(value, list) else [value])]
-    modules = [value.partition(":")[0] for value in values if isinstance(value, str) and ":" in value]
+    names = (name for value in values if isinstance(value, str) for name in re.split(r" *[*+] *", value))
+    modules = [name.partition(":")[0] for name in names if ":" in name]
     for name in map(str, [*modules, *settings.get("plugin", ())]):
         parts = [name] if name.endswith(".py") else name.split(".")
         for path in (Path(*parts[:length]).resolve() for length in range(1, len(parts) + 1)):

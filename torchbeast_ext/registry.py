@@ -35,6 +35,8 @@ class Registry(dict[str, Entry]):
 
     def load(self, name: str) -> Any:
         """The object registered under `name`, or the one that `module:attribute` names."""
+        if self is METHODS and name not in self and set(name) & set("*+"):
+            return pkgutil.resolve_name("torchbeast_ext.bonuses.combined:named")(name)
         if name not in self and ":" not in name:
             raise UsageError(f"{unknown(self.kind, name, self)} {OWN_NAMES}")
         if name not in self and name.partition(":")[0].endswith(".py"):
@@ -49,7 +51,7 @@ class Registry(dict[str, Entry]):
 METHODS = Registry(
     "method",
     {
-        "scout": ("agents.scout:Scout", "first visits and first effects, with self-imitation; sees the view"),
+        "scout": ("agents.scout.agent:Scout", "first visits and first effects, with self-imitation; sees the view"),
         "impala": ("agents.flat:Impala", "no bonus; sees the view"),
         "count": ("bonuses.count:Count", "1 / √visits, over all of training; counts the whole grid"),
         "icm": ("bonuses.icm:Icm", "error of a forward model; sees the view"),
@@ -82,16 +84,20 @@ METHOD_ALIASES = {"vanilla": "impala", "curiosity": "icm", "bebold": "noveld"}  
 POLICIES = Registry(
     "policy",
     {
-        "cells": ("models.cell_policy:CellPolicy", "two dense layers on one-hot MiniGrid cells"),
-        "mirror": ("models.cell_policy:MirrorPolicy", "two dense layers on Scout's notes and their mirror image"),
-        "marks": ("models.cell_policy:MarksPolicy", "two dense layers on Scout's notes"),
+        "cells": ("worlds.minigrid.policies:CellPolicy", "two dense layers on one-hot MiniGrid cells"),
+        "mirror": ("worlds.minigrid.policies:MirrorPolicy", "two dense layers on Scout's notes and their mirror image"),
+        "marks": ("worlds.minigrid.policies:MarksPolicy", "two dense layers on Scout's notes"),
         "embedded": ("models.embedded:EmbeddedPolicy", "the CSG paper's: embedded cells and a dense layer"),
         "grid": ("models.policies:GridPolicy", "RIDE's convolutions and dense layers"),
         "pixels": ("models.policies:PixelPolicy", "MonoBeast's Atari network"),
         "resnet": ("models.policies:ResidualPolicy", "PolyBeast's Atari network"),
         "vector": ("models.policies:VectorPolicy", "separate dense layers for policy and value"),
+        "fields": ("models.policies:FieldsPolicy", "two dense layers on the encoder of the frame's kind"),
         "attention": ("models.attention:AttentionPolicy", "reads the cells or patches that it attends to"),
-        "centred": ("models.whole_grid:CentredPolicy", "two dense layers on the whole grid, as it lies from the agent"),
+        "centred": (
+            "worlds.minigrid.policies:CentredPolicy",
+            "two dense layers on the whole grid, as it lies from the agent",
+        ),
         "whole": ("models.whole_grid:WholeGridPolicy", "RIDE's and AMIGo's convolutions on the whole grid"),
         "noveld": ("models.baselines:NovelDPolicy", "NovelD's wider convolutions"),
         "agac": ("models.baselines:AgacPolicy", "AGAC's separate convolutions for policy and value"),
@@ -104,7 +110,10 @@ NETWORKS = Registry(
     "network",
     {
         "ride": ("models.dynamics:Embedding", "--embedding: RIDE's convolutions, on the codes divided by 255"),
-        "normalised": ("models.dynamics:NormalisedEmbedding", "--embedding: dense layers on one-hot cells, of norm 1"),
+        "normalised": (
+            "worlds.minigrid.policies:NormalisedEmbedding",
+            "--embedding: dense layers on one-hot cells, of norm 1",
+        ),
         "forward": ("models.dynamics:ForwardModel", "--forward_model: RIDE's"),
         "inverse": ("models.dynamics:InverseModel", "--inverse_model: RIDE's"),
         "encoder": ("models.gan:Encoder", "--gan_encoder: the CSG paper's"),
@@ -136,7 +145,9 @@ def additions() -> Additions:
 
 def named_by(names: Collection[str]) -> list[Any]:
     """The user's methods and networks among `names`: the registered classes, and the modules of the others."""
-    registered = [each.load(name) for each in (METHODS, POLICIES, NETWORKS) for name in each.additions() if name in names]
+    registered = [
+        each.load(name) for each in (METHODS, POLICIES, NETWORKS) for name in each.additions() if name in names
+    ]
     return registered + [ModuleType(name.partition(":")[0]) for name in sorted(names) if ":" in name]
 
 

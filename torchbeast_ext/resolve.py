@@ -1,6 +1,7 @@
 """From what a user gave to a full, checked `Settings`."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,22 +45,28 @@ def settings_class(given: Mapping[str, Any]) -> type[Settings]:
     return cls
 
 
-def defaults(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults under `given`: the shared ones, the search's, the learner's, the method's, then a preset's."""
-    cls = settings_class(given)
-    layers, searched = cls.tuned, getattr(METHODS.load(method_name(given)), "searched", {})
+def defaults(given: Mapping[str, Any]) -> dict[str, tuple[Any, str]]:
+    """Each default under `given`, and whose it is: "method" or "preset". A preset replaces the method's `defaults`."""
+    fields, method = settings_class(given).model_fields, METHODS.load(method_name(given))
+    own = {name: field.default for name, field in fields.items() if not field.is_required()}
+    presets: dict[str, Any] = {}
     if preset := PRESETS.get(given.get("preset", "")):
-        layers, searched = layers | preset.defaults | preset.by_method.get(method_name(given), {}), {}
+        presets = preset.defaults | preset.by_method.get(method_name(given), {})
         if _is_on(given.get("use_fullobs_policy")):  # as in RIDE: nothing is hidden from it, so it needs no memory
-            layers["use_lstm"] = False
-    layers = searched | (VTRACE_DEFAULTS if (layers | dict(given)).get("learner") == "vtrace" else {}) | layers
-    return {n: layers.get(n, field.default) for n, field in cls.model_fields.items() if not field.is_required()}
+            presets["use_lstm"] = False
+    else:
+        own |= getattr(method, "searched", method.defaults)  # a bonus may give them either name
+    if (own | presets | dict(given))["learner"] == "vtrace":
+        own |= {n: x for n, x in VTRACE_DEFAULTS.items() if fields[n].default == Settings.model_fields[n].default}
+    return {n: (presets[n], "preset") if n in presets else (own[n], "method") for n in fields if n in own}
 
 
 def resolve(given: Mapping[str, Any]) -> Settings:
     """The settings of a new run."""
     given = normalise(given)
-    values: dict[str, Any] = defaults(given) | given | {"model": method_name(given)}
+    values: dict[str, Any] = (
+        {name: value for name, (value, _) in defaults(given).items()} | given | {"model": method_name(given)}
+    )
     # A default gives way where it would clash with what was asked for. `_number` leaves bad values to the check.
     if "num_envs" not in given and (_number(values["batch_size"]) > values["num_envs"] or given.get("preset")):
         values["num_envs"] = values["batch_size"]
@@ -89,6 +96,7 @@ def code_of(settings: Settings, task_code: str) -> dict[str, str]:
     """What a run's settings do not say: our release, and digests of the user's task and of their other parts."""
     apart = {*INCIDENTAL, *ENV_SETTINGS, "explorer"}
     names = {value for name, value in settings if isinstance(value, str) and name not in apart}
+    names |= set(re.split(r" *[*+] *", settings.model))
     parts = fingerprint(*plugins.load(sorted(settings.plugin)), *named_by(names))
     return {"release": release(), "task": task_code, "parts": parts}
 

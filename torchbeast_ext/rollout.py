@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-
 _DERIVED: Any = None
 
 
@@ -55,4 +54,3 @@ class Rollout:
     def keys(self, name: str) -> tuple[Tensor, Tensor, Tensor]:
         """What counts take, each [T, B]: whether the step is its episode's first, the key of s, and that of s′."""
         return self.inputs["done"][:-1], self.inputs[name][:-1], self.successor[name]
-

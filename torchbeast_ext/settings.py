@@ -1,6 +1,6 @@
 """Every setting that all methods share, declared once. Each is a flag, a keyword of `train` and a line of meta.json."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -22,7 +22,15 @@ UPSTREAM = (
     "upstream",
     "upstream-deep",
 )  # as `policy`: the papers' network for the task, with MonoBeast's or PolyBeast's
-ENV_SETTINGS = ("env", "wrapper", "view_size", "episodic_life", "engine", "world", "field")  # those that `EnvFactory` takes
+ENV_SETTINGS = (
+    "env",
+    "wrapper",
+    "view_size",
+    "episodic_life",
+    "engine",
+    "world",
+    "field",
+)  # those that `EnvFactory` takes
 MAX_ROLLOUT = 2**22  # frames
 MAX_CORE = 2**26  # such an LSTM has 2 GB of weights
 
@@ -33,12 +41,11 @@ def unused_where(groups: list[tuple[Any, str, list[str]]]) -> dict[str, str]:
 
 
 class Settings(BaseModel):
-    """A method subclasses this to add settings, and lists in `tuned` its own defaults for the shared ones."""
+    """A method subclasses this to add settings, and declares a shared one again to change its default."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
-    tuned: ClassVar[dict[str, Any]] = {}
 
     # What to train.
     env: str
@@ -204,7 +211,14 @@ class Settings(BaseModel):
         upstream, pixels = self.policy in UPSTREAM, "resnet" if self.policy == "upstream-deep" else "pixels"
         cells = "grid" if upstream else "cells"
         planes = "grid" if upstream else "fields"
-        kinds = {"view": cells, "cells": cells, "planes": planes, "symbols": planes, "image": pixels, "vector": "vector"}
+        kinds = {
+            "view": cells,
+            "cells": cells,
+            "planes": planes,
+            "symbols": planes,
+            "image": pixels,
+            "vector": "vector",
+        }
         suited = kinds.get(task.kind, "fields")
         if self.use_fullobs_policy:
             suited = "whole" if upstream else "centred"

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from torchbeast_ext.envs.task import Observations
 from torchbeast_ext.envs.engine.batch import CompiledBatch
+from torchbeast_ext.envs.task import Observations
 
 
 class CompiledVectorEnv(VectorEnv):

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from torchbeast_ext.agents.base import Tensors
 from torchbeast_ext.agents.flat import FlatAgent
-from torchbeast_ext.agents.networks import make_policy
-from torchbeast_ext.bonuses.base import SEARCH_START, Bonus
+from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS, Bonus
 from torchbeast_ext.bonuses.counts import CountSettings, EpisodicCounts
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.construction import make_policy
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.learners.base import log_probability
 from torchbeast_ext.learners.optimizer import Optimizer
 from torchbeast_ext.ops.sequences import discounted_sums
@@ -46,6 +46,10 @@ class AgacSettings(CountSettings):
     count_scope: Literal["episode", "rollout"] = "episode"
     """When the counts are cleared. The authors clear them after each rollout, and a later port after each episode."""
 
+    def unused(self, task: Task) -> dict[str, str]:
+        reasons = {name: why for name, why in super().unused(task).items() if name not in ("gae_lambda", "minibatches")}
+        return reasons | dict.fromkeys(["bonus_discounting", "bonus_episodic"], "agac's bonus has no value")
+
 
 class FirstVisits(Bonus):
     """The count reward of the authors' MiniGrid code, 1[N(s_{t+1}) = 1]: they round 1/√N down."""
@@ -66,7 +70,7 @@ class Agac(FlatAgent):
     """Neither bonus is a reward that the critic learns. The count reward, scaled by β, enters the advantages alone."""
 
     Settings = AgacSettings
-    searched = SEARCH_START | {"intrinsic_reward_coef": 0.015, "discounting": 0.99, "epochs": 4}
+    defaults = RECOMMENDED_DEFAULTS | {"intrinsic_reward_coef": 0.015, "discounting": 0.99, "epochs": 4}
     settings: AgacSettings
 
     def __init__(self, task: Task, settings: AgacSettings) -> None:

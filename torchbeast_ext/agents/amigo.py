@@ -10,11 +10,11 @@ from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Tensors, choose
 from torchbeast_ext.agents.flat import FlatActor, FlatAgent
 from torchbeast_ext.bonuses.base import Bonus, BonusSettings
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.construction import make_network
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.learners import Trajectories, VTrace
 from torchbeast_ext.learners.base import log_probability
-from torchbeast_ext.networks import make_network
 from torchbeast_ext.rollout import Rollout
 
 HARD_REWARD, EASY_REWARD = 0.7, -0.3
@@ -43,7 +43,8 @@ def outcome(rollout: Rollout) -> tuple[Tensor, Tensor]:
 
 
 class AmigoSettings(BonusSettings):
-    tuned: ClassVar[dict[str, Any]] = {"intrinsic_reward_coef": 1.0, "use_fullobs_policy": True}
+    intrinsic_reward_coef: NonNegativeFloat = 1.0
+    use_fullobs_policy: bool = True
 
     win_bonus: NonNegativeFloat = 1.0
     """What the student gets for a win on top of the reward, after any clipping."""
@@ -110,7 +111,7 @@ class Amigo(FlatAgent):
     """To the teacher each goal is a problem of one step, which it learns by V-trace whatever the student's learner."""
 
     Settings = AmigoSettings
-    searched: ClassVar[dict[str, Any]] = {
+    defaults: ClassVar[dict[str, Any]] = {
         "normalise_bonus": False,
         "intrinsic_reward_coef": 1.0,
         "fade": True,
@@ -131,7 +132,7 @@ class Amigo(FlatAgent):
 
     def assess(self, rollout: Rollout) -> None:
         super().assess(rollout)
-        rollout.streams["reward"] += self.settings.win_bonus * (rollout.reward > 0)
+        rollout.streams["reward"] += self.settings.win_bonus * rollout.won
 
     def learn(self, rollout: Rollout, frames: int) -> dict[str, float]:
         losses, size = super().learn(rollout, frames), self.settings.teacher_batch_size
@@ -151,7 +152,7 @@ class Amigo(FlatAgent):
         set_at = (torch.arange(1, len(steps) + 1)[:, None] - steps + 1).clamp(min=0)
         ends, copies = reached | rollout.done, torch.arange(steps.shape[1]).expand_as(steps)
         new = {name: tensor[set_at[ends], copies[ends]] for name, tensor in rows.items()}
-        new["reward"] = teacher_reward(reached, steps, rollout.reward > 0, self.target)[ends]
+        new["reward"] = teacher_reward(reached, steps, rollout.won, self.target)[ends]
         self.ended = {name: torch.cat([self.ended.get(name, tensor[:0]), tensor]) for name, tensor in new.items()}
         self.pursued = {name: tensor[set_at[-1:], copies[-1:]] for name, tensor in rows.items()}
 

@@ -1,13 +1,13 @@
 """The two interfaces that the runtime drives."""
 
 from collections.abc import Collection
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from torchbeast_ext import settings as shared
-from torchbeast_ext.envs.batch import Extra, Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.ops.sampling import at_quantiles
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.stateful import Stateful
@@ -26,7 +26,7 @@ class Actor(nn.Module):
     @property
     def extras(self) -> set[str]:
         """What it needs of the environment beside `frame`: whatever its networks name in `reads`."""
-        return {name for network in self.modules() for name in getattr(network, "reads", ())} & set(get_args(Extra))
+        return {name for network in self.modules() if network is not self for name in vars(network).get("extras", ())}
 
     def initial_state(self, batch_size: int) -> Tensors:
         raise NotImplementedError
@@ -48,7 +48,7 @@ class Agent(Stateful):
     """`assess` runs beside acting and `learn` may overlap with both, so those two must share nothing that changes."""
 
     Settings: ClassVar[type[shared.Settings]] = shared.Settings
-    searched: ClassVar[dict[str, Any]] = {}  # the defaults when no preset is named
+    defaults: ClassVar[dict[str, Any]] = {}  # settings to train with, unless a preset or the user says otherwise
     actor: Actor
     extras: Collection[str] = ()  # what `assess` and `learn` need of the environment beside `frame`
 

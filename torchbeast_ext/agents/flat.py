@@ -1,18 +1,20 @@
 """One actor-critic policy that learns from the reward plus an optional bonus."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, Literal
 
 import torch
 
 from torchbeast_ext.agents.base import Actor, Agent, Tensors, choose, core_state, named_core_state
 from torchbeast_ext.agents.explorer import Guided
-from torchbeast_ext.agents.networks import inputs_read_by, make_policy
 from torchbeast_ext.agents.rewards import Rewards
 from torchbeast_ext.bonuses.base import Bonus
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.construction import inputs_read_by, make_policy
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.learners import LEARNERS, Trajectories
 from torchbeast_ext.learners.base import log_probability
+from torchbeast_ext.learners.critic import Critic
 from torchbeast_ext.learners.imitation import SelfImitation
 from torchbeast_ext.learners.scaling import RewardLimit
 from torchbeast_ext.rollout import Rollout
@@ -67,6 +69,8 @@ class FlatAgent(Agent):
         self.learner = LEARNERS[settings.learner](self.actor.policy, settings)
         self.limit = RewardLimit(settings)
         self.imitation = SelfImitation(self.actor.policy, settings) if settings.imitation_cost else None
+        self.bonus_discounting = getattr(settings, "bonus_discounting", None)
+        self.critic = None if self.bonus_discounting is None else Critic(self.actor.policy, settings)
         self.extras = {*(bonus.extras if bonus else ()), *(["frame_key"] if self.imitation else ())}
 
     def begin(self) -> None:
@@ -76,15 +80,23 @@ class FlatAgent(Agent):
 
     def assess(self, rollout: Rollout) -> None:
         extrinsic, intrinsic = self.rewards(rollout)
-        rollout.streams["reward"] = self.limit(extrinsic + intrinsic, rollout.inputs["done"][:-1])
+        rollout.streams["reward"] = self.limit(extrinsic + intrinsic * (not self.critic), rollout.inputs["done"][:-1])
+        if self.critic:
+            rollout.streams["bonus"] = intrinsic
 
     def learn(self, rollout: Rollout, frames: int) -> dict[str, float]:
-        batch = self.trajectories(rollout)
+        batch, losses = self.trajectories(rollout), dict[str, float]()
+        if self.critic and "bonus" in rollout.streams:
+            goes_on = ~(rollout.done & getattr(self.settings, "bonus_episodic", True))
+            stream = replace(
+                batch, reward=rollout.streams["bonus"], discount=goes_on * float(self.bonus_discounting or 0)
+            )
+            batch.advantage_bonus, losses = self.critic.advantages(stream, frames)
         if self.imitation is None:
-            return self.learner.update(batch, frames)
+            return self.learner.update(batch, frames) | losses
         self.imitation.record(rollout, batch.inputs)
         weight = self.settings.imitation_cost * rollout.stats["fade"]
-        return self.learner.update(batch, frames, partial(self.imitation.losses, weight))
+        return self.learner.update(batch, frames, partial(self.imitation.losses, weight)) | losses
 
     def trajectories(self, rollout: Rollout) -> Trajectories:
         gamma = self.settings.discounting
@@ -102,7 +114,8 @@ class FlatAgent(Agent):
 
 
 class ImpalaSettings(Settings):
-    tuned: ClassVar[dict[str, Any]] = {"learner": "vtrace", "fade": True}
+    learner: Literal["ppo", "vtrace"] = "vtrace"
+    fade: bool = True
 
 
 class Impala(FlatAgent):

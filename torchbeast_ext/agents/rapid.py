@@ -12,7 +12,7 @@ from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Tensors
 from torchbeast_ext.agents.flat import FlatAgent
 from torchbeast_ext.bonuses.counts import LifelongCounts
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.learners.cloning import Cloning
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.settings import Settings
@@ -37,7 +37,7 @@ def clones_in(rollout_number: int, progress: float) -> bool:
 
 
 class RapidSettings(Settings):
-    tuned: ClassVar[dict[str, Any]] = {"fade": True}
+    fade: bool = True
 
     local_weight: NonNegativeFloat = 0.1
     """The weight in an episode's score of its share of distinct views. Its return has 1."""
@@ -91,7 +91,7 @@ class Rapid(FlatAgent):
     """No intrinsic reward. Cloning shares the learner's optimiser, and its gradient is not clipped."""
 
     Settings = RapidSettings
-    searched: ClassVar[dict[str, Any]] = {"discounting": 0.95, "max_clone_steps": 32}
+    defaults: ClassVar[dict[str, Any]] = {"discounting": 0.95, "max_clone_steps": 32}
     settings: RapidSettings
 
     def __init__(self, task: Task, settings: RapidSettings) -> None:

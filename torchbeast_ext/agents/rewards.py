@@ -1,11 +1,13 @@
 """Runs a bonus for an agent: scales it, fades it, logs it, and trains its networks."""
 
+from itertools import chain
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from torchbeast_ext.bonuses.base import Bonus, BonusSettings
+from torchbeast_ext.bonuses.base import Bonus, BonusSettings, Losses
 from torchbeast_ext.bonuses.fade import Fade
 from torchbeast_ext.errors import TrainingError
 from torchbeast_ext.learners.optimizer import Optimizer, reduce
@@ -31,11 +33,15 @@ class Rewards(nn.Module):
                 own["learning_rate"] = settings.bonus_learning_rate or settings.learning_rate
                 loose = nn.ParameterList(bonus.parameters(recurse=False))
                 self.optimizer = Optimizer([*bonus.children(), loose], settings.model_copy(update=own))
+        if self.optimizer is None:
+            self.unused_settings = dict.fromkeys(
+                ["bonus_optimizer", "bonus_learning_rate"], "the bonus has no networks"
+            )
 
     def forward(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         """The extrinsic and the intrinsic reward, each [T, B]. It adds to `rollout.stats`."""
         reward, bonus, losses = self.score(rollout)
-        rollout.stats.update(self.learn(losses))
+        rollout.stats.update(self.learn(rollout, losses))
         return reward, bonus
 
     def score(self, rollout: Rollout) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
@@ -57,12 +63,19 @@ class Rewards(nn.Module):
         stats.update(mean_intrinsic_rewards=bonus.mean().item(), mean_total_rewards=(reward + bonus).mean().item())
         return reward, bonus, losses
 
-    def learn(self, losses: dict[str, Tensor]) -> dict[str, float]:
-        if not (self.optimizer and losses):
+    def learn(self, rollout: Rollout, losses: Losses) -> dict[str, float]:
+        """Take the gradient step of `score`'s losses, and then the bonus's own. Returns each loss's mean."""
+        if not (self.optimizer and self.bonus):
             return {}
+        steps = [self._step(self.optimizer, some) for some in chain([losses], self.bonus.updates(rollout)) if some]
+        names = dict.fromkeys(name for step in steps for name in step)
+        return {name: fmean(step[name] for step in steps if name in step) for name in names}
+
+    def _step(self, optimizer: Optimizer, losses: Losses) -> dict[str, float]:
         if detached := [name for name, loss in losses.items() if not loss.requires_grad]:
             raise TrainingError(f"the bonus's loss {detached[0]!r} has no gradient. Detach the bonus alone")
-        return self.optimizer.step({name: reduce(x, self.settings.loss_reduction) for name, x in losses.items()})
+        how = self.settings.loss_reduction
+        return optimizer.step({name: reduce(x, how if x.dim() >= 2 else "mean") for name, x in losses.items()})
 
 
 def _checked(result: Any, shape: torch.Size) -> tuple[Tensor, dict[str, Tensor]]:

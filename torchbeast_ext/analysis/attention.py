@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from minigrid.core.grid import Grid
 from PIL import Image
 from torch import nn
 
-from torchbeast_ext.envs import codes
 from torchbeast_ext.models.attention import AttentionEncoder
+from torchbeast_ext.worlds.minigrid.world import picture_of
 
 GLOW = (255, 160, 0)
 MAX_OPACITY = 0.75
@@ -47,10 +46,6 @@ def _picture(kind: str, frame: np.ndarray) -> np.ndarray:
     """Rows of pixels. Of a stack, it shows the latest frame."""
     if kind == "image":
         return np.moveaxis(frame, 0, 2) if len(frame) == 3 else frame[-1]
-    if kind == "planes":
+    if kind in ("planes", "symbols"):
         return (255 * (frame.mean(2) - frame.min()) / (np.ptp(frame) or 1)).astype(np.uint8)
-    cells, place, heading = frame[..., -3:].copy(), (len(frame) // 2, len(frame) - 1), 3
-    for x, y in np.argwhere(cells[..., 0] == codes.AGENT):
-        place, heading, cells[x, y] = (x, y), int(cells[x, y, 2]), (codes.EMPTY, 0, 0)
-    grid, visible = Grid.decode(cells)
-    return grid.render(32, place, heading, visible)
+    return picture_of(frame)

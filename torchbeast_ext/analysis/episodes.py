@@ -5,13 +5,13 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
 import torch
 
 from torchbeast_ext.agents.base import Actor
 from torchbeast_ext.agents.csg.actor import NONE, CsgActor
 from torchbeast_ext.envs.gym_batch import GymBatch
 from torchbeast_ext.errors import UsageError, unknown
+from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.runtime.evaluation import playing
 from torchbeast_ext.runtime.player import Player
 from torchbeast_ext.runtime.seeds import first_level_seed
@@ -37,6 +37,7 @@ class Episode:
         self.player = Player(self.actor, 1, None if greedy else torch.Generator().manual_seed(seed))
         self.steps, self.total_reward, self.over = 0, 0.0, False
         self.subgoals: list[Subgoal] = []
+        self._weights: dict[Any, Any] = {}
         self._imposed: list[int] = []
         for text in imposed:
             self.impose(text)
@@ -62,7 +63,8 @@ class Episode:
         choosing, imposed = self.choosing, bool(self._imposed)
         if choosing:
             self.player.state["imposed"].fill_(self._imposed.pop(0) if imposed else NONE)
-        self._outputs = self.player.act()
+        with fixed_weights(self._weights):
+            self._outputs = self.player.act()
         if choosing:
             self.subgoals.append(Subgoal(self.steps, self.sentences[int(self._outputs["subgoal"])], imposed))
 

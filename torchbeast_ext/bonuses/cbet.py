@@ -5,13 +5,13 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from torchbeast_ext.bonuses.base import SEARCH_START, Bonus
+from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS, Bonus
 from torchbeast_ext.bonuses.counts import LifelongCounts, LifelongSettings
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.hashing import hash_rows
+from torchbeast_ext.ops.distinct import hash_rows
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.settings import Fraction
+from torchbeast_ext.settings import Fraction, unused_where
 
 
 def cbet_bonus(state_counts: Tensor, change_counts: Tensor) -> Tensor:
@@ -40,10 +40,13 @@ class CBetSettings(LifelongSettings):
             return values | {"no_reward": True, "ignore_wins": task.is_minigrid}
         return values | ({"intrinsic_reward_coef": 0.0} if self.explorer and not asked else {})
 
+    def unused(self, task: Task) -> dict[str, str]:
+        return super().unused(task) | unused_where([(not self.pretrain, "it needs --pretrain", ["count_reset_odds"])])
+
 
 class CBet(Bonus):
     Settings = CBetSettings
-    searched = SEARCH_START | {"entropy_cost": 0.04, "epochs": 4}
+    defaults = RECOMMENDED_DEFAULTS | {"entropy_cost": 0.04, "epochs": 4}
 
     def __init__(self, task: Task, settings: CBetSettings) -> None:
         super().__init__(task, settings)
@@ -54,7 +57,7 @@ class CBet(Bonus):
 
     def forward(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
         starts, before, after = rollout.keys(self.scene)
-        difference = after - before if after.is_floating_point() else after.short() - before.short()
-        change = torch.from_numpy(hash_rows(difference.flatten(0, 1).numpy())).view(starts.shape)
+        difference = after - before if after.dtype != torch.uint8 else after.short() - before.short()
+        change = hash_rows(difference.flatten(0, 1)).view(starts.shape)
         state_counts = self.states(*rollout.keys(self.key), rollout.real)
         return cbet_bonus(state_counts, self.changes(torch.zeros_like(starts), change, change, rollout.real)), {}

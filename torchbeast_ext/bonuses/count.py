@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from torchbeast_ext.bonuses.base import SEARCH_START, Bonus
+from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS, Bonus
 from torchbeast_ext.bonuses.counts import LifelongCounts, LifelongSettings
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.rollout import Rollout
 
 
@@ -12,7 +12,7 @@ class Count(Bonus):
     """r_t = 1 / √N(s_{t+1})."""
 
     Settings = LifelongSettings
-    searched = SEARCH_START | {"entropy_cost": 0.04, "epochs": 4, "hidden_size": 128}
+    defaults = RECOMMENDED_DEFAULTS | {"entropy_cost": 0.04, "epochs": 4, "hidden_size": 128}
 
     def __init__(self, task: Task, settings: LifelongSettings) -> None:
         super().__init__(task, settings)

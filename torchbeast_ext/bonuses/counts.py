@@ -1,37 +1,38 @@
 """Exact visit counts, within an episode or over all of training."""
 
 from itertools import islice
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchbeast_ext.bonuses.base import BonusSettings
-from torchbeast_ext.envs.batch import Extra, Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.stateful import Stateful, spawn_generator
 
 MAX_KEYS = 2**16  # for each environment; an episode that meets more forgets the oldest half
 MAX_LIFELONG_KEYS = 2**20  # about 100 MB; beyond it, the half that was met longest ago is forgotten
-KEY_NAMES: dict[str | None, Extra] = {"grid": "grid_key", "position": "position_key", "observation": "frame_key"}
 
 
 class CountSettings(BonusSettings):
     authors_key: ClassVar[str] = "grid"
 
-    count_key: Literal["grid", "position", "observation"] | None = None
-    """What makes two states the same. The default is the authors' choice in MiniGrid, and elsewhere the observation."""
+    count_key: str | None = None
+    """What makes two states the same: grid, position, observation or a field. In MiniGrid the default is the authors'."""
 
     def for_task(self, task: Task) -> dict[str, object]:
-        key = self.count_key or (self.authors_key if task.is_minigrid else "observation")
-        if key != "observation" and not task.is_minigrid:
-            raise UsageError(f"count_key {key} needs a MiniGrid task")
+        key = self.count_key or (self.authors_key if task.is_minigrid and not task.offers("state") else "observation")
+        if key != "observation" and key not in (*task.fields, *["grid", "position"] * task.is_minigrid):
+            raise UsageError(
+                f"count_key {key} needs a MiniGrid task, or a field of that name: {', '.join(task.fields)}"
+            )
         return super().for_task(task) | {"count_key": key}
 
     @property
-    def key_name(self) -> Extra:
-        return KEY_NAMES[self.count_key]
+    def key_name(self) -> str:
+        return "frame_key" if self.count_key == "observation" else f"{self.count_key}_key"
 
 
 class LifelongSettings(CountSettings):

@@ -4,9 +4,9 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from torchbeast_ext.bonuses.base import SEARCH_START, Bonus
+from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS, Bonus
 from torchbeast_ext.bonuses.counts import CountSettings, EpisodicCounts
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.rollout import Rollout
 
 
@@ -32,7 +32,7 @@ class DoWhaM(Bonus):
     """The totals take in a rollout before it is rewarded."""
 
     Settings = DoWhaMSettings
-    searched = SEARCH_START | {"entropy_cost": 0.04, "epochs": 4, "hidden_size": 128, "learning_rate": 0.001}
+    defaults = RECOMMENDED_DEFAULTS | {"entropy_cost": 0.04, "epochs": 4, "hidden_size": 128, "learning_rate": 0.001}
     saved = ("uses", "effects")
 
     def __init__(self, task: Task, settings: DoWhaMSettings) -> None:

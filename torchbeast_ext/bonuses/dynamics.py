@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torchbeast_ext.bonuses.counts import CountSettings, EpisodicCounts
 from torchbeast_ext.bonuses.embedding import EmbeddingBonus, EmbeddingSettings
 from torchbeast_ext.bonuses.transitions import Transitions
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.rollout import Rollout
 
 
@@ -50,13 +50,13 @@ class DynamicsBonus(EmbeddingBonus):
     def __init__(self, task: Task, settings: DynamicsSettings) -> None:
         super().__init__(task, settings)
         self.weights = settings.forward_loss_coef, settings.inverse_loss_coef
-        self.embedding = self.network(settings.embedding)
+        self.embedding = self.state_network(settings.embedding)
         width = self.width_of(self.embedding)
         self.forward_model = self.network(settings.forward_model, embedding_size=width)
         self.inverse_model = self.network(settings.inverse_model, embedding_size=width)
 
     def dynamics(self, steps: Transitions) -> Dynamics:
-        embedded = self.embedding(steps.frames)
+        embedded = self.embedding(steps.states)
         phi, next_phi = embedded.index_select(0, steps.before), embedded.index_select(0, steps.after)
         prediction = self.forward_model(phi, steps.action)
         forward_error = torch.linalg.vector_norm(prediction - next_phi, dim=-1)

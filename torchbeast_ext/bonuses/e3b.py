@@ -1,16 +1,14 @@
 """E3B: exploration by elliptical episodic bonuses (Henaff et al., 2022)."""
 
-from typing import Any, ClassVar
-
 import torch
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional as F
 
-from torchbeast_ext.bonuses.base import SEARCH_START
+from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS
 from torchbeast_ext.bonuses.dynamics import InverseSettings
 from torchbeast_ext.bonuses.embedding import EmbeddingBonus
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.ops.sequences import elliptical_bonus
 from torchbeast_ext.rollout import Rollout
@@ -19,7 +17,8 @@ MAX_VALUES = 2**28  # in the matrices of all environments
 
 
 class E3BSettings(InverseSettings):
-    tuned: ClassVar[dict[str, Any]] = {"inverse_loss_coef": 1.0, "normalise_bonus": True}
+    inverse_loss_coef: NonNegativeFloat = 1.0
+    normalise_bonus: bool = True
 
     ridge: PositiveFloat = 0.1
     """λ."""
@@ -32,7 +31,7 @@ class E3B(EmbeddingBonus):
     """
 
     Settings = E3BSettings
-    searched = SEARCH_START | {
+    defaults = RECOMMENDED_DEFAULTS | {
         "embedding": "normalised",
         "embedding_size": 64,
         "bonus_learning_rate": 0.0002,
@@ -44,14 +43,14 @@ class E3B(EmbeddingBonus):
         super().__init__(task, settings)
         self.ridge, self.weight = settings.ridge, settings.inverse_loss_coef
         _check_size(settings.num_envs, settings.embedding_size)  # before a network of that size is made
-        self.embedding = self.network(settings.embedding)
+        self.embedding = self.state_network(settings.embedding)
         _check_size(settings.num_envs, width := self.width_of(self.embedding))
         self.inverse_model = self.network(settings.inverse_model, embedding_size=width)
         self.inverses = torch.zeros(settings.num_envs, width, width)
 
     def forward(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
         steps = self.transitions(rollout)
-        embedded = self.embedding(steps.frames)
+        embedded = self.embedding(steps.states)
         phi, next_phi = embedded.index_select(0, steps.before), embedded.index_select(0, steps.after)
         error = F.cross_entropy(self.inverse_model(phi, next_phi), steps.action, reduction="none")
         self.inverses = self.inverses.to(phi.device)

@@ -1,6 +1,6 @@
 """CSG's curiosity: what a BicycleGAN cannot reconstruct, and thinks synthetic (van Rossum et al., 2021)."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -9,19 +9,15 @@ from torch.func import functional_call
 
 from torchbeast_ext.bonuses.base import Bonus, BonusSettings
 from torchbeast_ext.bonuses.transitions import Transitions
-from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.construction import make_network
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.models.cell_policy import VOCABULARIES
-from torchbeast_ext.models.embedded import one_hot_cells
-from torchbeast_ext.models.gan import LATENT_SIZE
-from torchbeast_ext.networks import make_network
+from torchbeast_ext.models.embedded import VOCABULARIES, one_hot_cells
+from torchbeast_ext.models.gan import LATENT_SIZE, reconstruction_target
 from torchbeast_ext.ops.symbols import best_symbols
 from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.stateful import gumbel, spawn_generator
-
-GOAL_WEIGHT = 2.0  # of the goal tile in the reconstruction loss
 
 
 def curiosity(successor: Tensor, reconstruction: Tensor, p_synthetic: Tensor) -> Tensor:
@@ -47,7 +43,7 @@ def kl_from_prior(mean: Tensor, log_variance: Tensor) -> Tensor:
 
 
 class GanSettings(BonusSettings):
-    tuned: ClassVar[dict[str, Any]] = {"intrinsic_reward_coef": 0.1, "fade": True}
+    fade: bool = True
 
     gan_encoder: str = "encoder"
     """The network E(s′)."""
@@ -119,8 +115,7 @@ class GanCuriosity(Bonus):
         probabilities = prior_log_p.exp()
         recovered, _ = functional_call(self.encoder, frozen, drawn[len(z) :] + probabilities - probabilities.detach())
 
-        target = one_hot_cells(successor)
-        target[:, codes.GOAL] *= GOAL_WEIGHT
+        target = reconstruction_target(successor)
         weights = torch.cat([maligan_weights(verdicts) for verdicts in on_fakes.detach().chunk(2)])
         return {
             "pixel_loss": -settings.lambda_pixel * (target * encoded_log_p).sum(1).mean(),

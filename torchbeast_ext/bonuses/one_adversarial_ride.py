@@ -5,9 +5,9 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional as F
 
-from torchbeast_ext.bonuses.base import SEARCH_START
+from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS
 from torchbeast_ext.bonuses.dynamics import ImpactBonus, ImpactSettings, impact
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.stateful import gumbel, spawn_generator
 
@@ -31,17 +31,17 @@ class OneAdversarialRide(ImpactBonus):
     """As in the author's code, the guess is a sample."""
 
     Settings = AdversarialSettings
-    searched = SEARCH_START | {"epochs": 4}
+    defaults = RECOMMENDED_DEFAULTS | {"epochs": 4}
     saved = ("random",)
 
     def __init__(self, task: Task, settings: AdversarialSettings) -> None:
         super().__init__(task, settings)
-        self.weight, self.classifier = settings.adversarial_loss_coef, self.network(settings.classifier)
+        self.weight, self.classifier = settings.adversarial_loss_coef, self.state_network(settings.classifier)
         self.random = spawn_generator()
 
     def forward(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
         first_visit, steps = self.counts(*rollout.keys(self.key)) == 1, self.transitions(rollout)
-        found, logits = self.dynamics(steps), steps.per_step(self.classifier(steps.frames)[steps.before])
+        found, logits = self.dynamics(steps), steps.per_step(self.classifier(steps.states)[steps.before])
         guess = torch.argmax(logits.detach() + gumbel(logits.shape, self.random), dim=-1)
         error = F.cross_entropy(logits.transpose(1, 2), first_visit.long(), reduction="none")
         losses = found.losses | {"adversarial_loss": self.weight * error}

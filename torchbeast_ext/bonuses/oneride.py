@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from torchbeast_ext.bonuses.base import SEARCH_START
+from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS
 from torchbeast_ext.bonuses.dynamics import ImpactBonus, impact
 
 
@@ -19,4 +19,4 @@ def oneride_bonus(embedding: Tensor, next_embedding: Tensor, next_visits: Tensor
 
 class OneRide(ImpactBonus):
     formula = staticmethod(oneride_bonus)
-    searched = SEARCH_START | {"epochs": 4}
+    defaults = RECOMMENDED_DEFAULTS | {"epochs": 4}

@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from torchbeast_ext.bonuses.base import SEARCH_START, Bonus
+from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS, Bonus
 from torchbeast_ext.bonuses.counts import CountSettings, EpisodicCounts
 from torchbeast_ext.bonuses.dynamics import DynamicsBonus, ImpactBonus, impact
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.rollout import Rollout
 
 
@@ -22,7 +22,7 @@ def ride_bonus(embedding: Tensor, next_embedding: Tensor, next_visits: Tensor) -
 
 class Ride(ImpactBonus):
     formula = staticmethod(ride_bonus)
-    searched = SEARCH_START | {"intrinsic_reward_coef": 0.015, "epochs": 4}
+    defaults = RECOMMENDED_DEFAULTS | {"intrinsic_reward_coef": 0.015, "epochs": 4}
 
 
 class ImpactAlone(DynamicsBonus):
@@ -37,7 +37,7 @@ class CountsAlone(Bonus):
     """r_t = 1 / √N_e(s_{t+1})."""
 
     Settings = CountSettings
-    searched = SEARCH_START
+    defaults = RECOMMENDED_DEFAULTS
 
     def __init__(self, task: Task, settings: CountSettings) -> None:
         super().__init__(task, settings)

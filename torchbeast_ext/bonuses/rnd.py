@@ -5,7 +5,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from torchbeast_ext.bonuses.embedding import EmbeddingBonus, EmbeddingSettings
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.rollout import Rollout
 
 
@@ -25,10 +25,10 @@ class Rnd(EmbeddingBonus):
     def __init__(self, task: Task, settings: RndSettings) -> None:
         super().__init__(task, settings)
         self.weight = settings.rnd_loss_coef
-        self.predictor = self.network(settings.embedding)
-        self.target = self.network(settings.embedding).requires_grad_(False)
+        self.predictor = self.state_network(settings.embedding)
+        self.target = self.state_network(settings.embedding).requires_grad_(False)
 
     def forward(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
         steps = self.transitions(rollout)
-        error = steps.per_step(rnd_bonus(self.predictor(steps.frames), self.target(steps.frames))[steps.after])
+        error = steps.per_step(rnd_bonus(self.predictor(steps.states), self.target(steps.states))[steps.after])
         return error.detach(), {"rnd_loss": self.weight * error}

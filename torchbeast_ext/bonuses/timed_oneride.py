@@ -4,10 +4,10 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from torchbeast_ext.bonuses.base import SEARCH_START
+from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS
 from torchbeast_ext.bonuses.counts import EpisodicCounts
 from torchbeast_ext.bonuses.dynamics import ImpactBonus, ImpactSettings, impact
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.rollout import Rollout
 
 NEVER = -1
@@ -48,7 +48,7 @@ class TimedSettings(ImpactSettings):
 
 class TimedOneRide(ImpactBonus):
     Settings = TimedSettings
-    searched = SEARCH_START | {"epochs": 4}
+    defaults = RECOMMENDED_DEFAULTS | {"epochs": 4}
 
     def __init__(self, task: Task, settings: TimedSettings) -> None:
         super().__init__(task, settings)

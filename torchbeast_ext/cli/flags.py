@@ -32,7 +32,10 @@ def read_flags(parser: Parser, argv: Sequence[str], defaults_for: Callable[[dict
     helping = bool({"-h", "--help"} & set(argv))
     quick = helping and not (choice.get("model") or choice.get("preset"))  # help without importing torch
     cls = Settings if quick else resolve.settings_class(choice)
-    shown = {} if quick else resolve.defaults(choice) | choice | {"model": resolve.method_name(choice)}
+    owners = {} if quick else {"method": resolve.method_name(choice), "preset": f"--preset {choice.get('preset')}"}
+    found = {} if quick else resolve.defaults(choice) | {name: (value, "") for name, value in choice.items()}
+    shown = {n: f"{x}, from {owners[whose]}" if whose else x for n, (x, whose) in found.items() if x not in (None, [])}
+    shown |= {"model": owners.get("method")}
     add_settings(parser, cls.model_fields, shown)
     idle = {name: why for name, why in (IDLE_FLAGS | IDLE_SWITCHES).items() if name not in cls.model_fields}
     for name in idle:
@@ -58,10 +61,19 @@ def add_settings(parser: Parser, fields: Mapping[str, FieldInfo], shown: Mapping
     for name, field in fields.items():
         aliases = [f"--{alias}" for alias, target in resolve.ALIASES.items() if target == name]
         note = "" if shown.get(name) in (None, []) else f" [{shown[name]}]"
-        text, kind = ((field.description or "") + note).replace("%", "%%"), _kind_of_flag(field.annotation)
+        text, kind = (_description(name, field) + note).replace("%", "%%"), _kind_of_flag(field.annotation)
         if many and "action" not in kind:
             kind = {"nargs": "*", "action": _SwitchValues} if "const" in kind else kind | {"nargs": "+"}
         parser.add_argument(f"--{name}", *aliases, dest=name, help=text, **kind)
+
+
+def _description(name: str, field: FieldInfo) -> str:
+    """A method that changes a default does not repeat what the setting means."""
+    classes, fields = [Settings], [field]
+    for cls in classes:
+        classes += cls.__subclasses__()
+        fields += [cls.model_fields[name]] if name in cls.model_fields else []
+    return next((each.description for each in fields if each.description), "")
 
 
 class _SwitchValues(argparse.Action):

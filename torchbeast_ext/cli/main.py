@@ -50,7 +50,12 @@ def add_playing_flags(parser: Parser, episodes: int, imposes: bool) -> None:
     parser.add_argument("--seed", type=count, metavar="N", help="Seeds the levels and the actions. [0]")
     parser.add_argument("--env", metavar="ID", help="Another task than the one it was trained on.")
     parser.add_argument("--greedy", action="store_true", help="Take the likeliest actions instead of sampling.")
-    parser.add_argument("--plugin", action="append", metavar="NAME", help="Beside those that the run names, or in place of one that has moved.")
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        metavar="NAME",
+        help="Beside those that the run names, or in place of one that has moved.",
+    )
     if imposes:
         text = 'Impose a sub-goal, such as "go to the door", at the start of each episode. Repeat it to add more.'
         parser.add_argument("--subgoal", action="append", dest="subgoals", metavar="TEXT", help=text)

@@ -81,7 +81,11 @@ def _own_servers(
     from torchbeast_ext.runtime.run_folder import saved_settings
 
     saved = saved_settings(defaults | given) if given.get("resume") else None
-    values = dict(resolve_resumed(saved, given)) if saved else resolve({"env": SERVER_DEFAULTS["env"], **defaults, **given}).model_dump()
+    values = (
+        dict(resolve_resumed(saved, given))
+        if saved
+        else resolve({"env": SERVER_DEFAULTS["env"], **defaults, **given}).model_dump()
+    )
     plugins.load(values.get("plugin", ()))
     options = _env_options(values)
     if count is None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +35,7 @@ class Trajectories:
 class Learner(Stateful):
     """Owns a policy's optimiser. A subclass supplies `minibatch_losses`."""
 
-    saved = ("generator",)
+    saved: ClassVar[tuple[str, ...]] = ("generator",)
 
     def __init__(self, policy: nn.Module, settings: Settings) -> None:
         super().__init__()

@@ -38,8 +38,7 @@ class Optimizer(nn.Module):
 
     def schedule(self, frames: int) -> None:
         """Set the learning rate for an update that follows `frames` frames."""
-        horizon = self.settings.lr_horizon
-        self.rate = self.settings.learning_rate * (max(1 - frames / horizon, 0) if horizon else 1)
+        self.rate = self.settings.learning_rate_at(frames)
 
     def step(self, losses: dict[str, Tensor], clip: bool = True) -> dict[str, float]:
         """Descend the sum of `losses`, together with any other learners. Returns this one's values."""

@@ -39,7 +39,9 @@ class RemoteBatch(EnvBatch):
         return steps[0] if len(steps) == 1 else Step(*map(_join, zip(*steps, strict=True)))
 
     def state_dict(self) -> dict[str, Any] | None:
-        decoders = [partial(codec.decode_state, num_envs=len(s), has_episodes=self.saves_episodes) for s in self._shares]
+        decoders = [
+            partial(codec.decode_state, num_envs=len(s), has_episodes=self.saves_episodes) for s in self._shares
+        ]
         with suppress(EnvironmentFailure):
             return _join(self._streams.exchange([messages.Command(save=True)] * len(decoders), decoders))
         return None

@@ -13,8 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 from torchbeast_ext.envs.batch import Levels, Request, Step, with_rows
 from torchbeast_ext.envs.engine.state import WORLD
 from torchbeast_ext.envs.task import Observations, Task
-from torchbeast_ext.worlds.minigrid.world import are_codes, coded
 from torchbeast_ext.remote.protocol import MAX_STEP_BYTES, messages
+from torchbeast_ext.worlds.minigrid.world import are_codes, coded
 
 MAX_AXES, MAX_DEPTH, MAX_LEAVES = 8, 8, 256
 MAX_ACTIONS = 2**16
@@ -135,8 +135,10 @@ class Layout:
             raise Malformed(f"the extras must be among {', '.join(task.fields)}, and their keys")
         known = {f.name: (f.dtype, f.shape) for f in task.fields.values()}
         known["frame"] = task.frame_dtype, task.observation_shape
-        arrays = {name: known.get(name, ("i8", ())) for name in ("frame", *extras, *(f.name for f in task.others))}
-        widest_first = sorted(arrays, key=lambda name: (-np.dtype(arrays[name][0]).itemsize, name))  # so all are aligned
+        arrays = {name: known.get(name, ("i8", ())) for name in ("frame", *extras, *task.always_shown)}
+        widest_first = sorted(
+            arrays, key=lambda name: (-np.dtype(arrays[name][0]).itemsize, name)
+        )  # so all are aligned
         self.arrays, self.coded = {name: arrays[name] for name in widest_first}, coded(task, arrays)
         if "grid" in self.coded and arrays["grid"] != ("u1", task.grid_shape):
             raise Malformed("the grid is not MiniGrid's")

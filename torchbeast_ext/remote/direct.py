@@ -40,13 +40,16 @@ def read(incoming: BinaryIO, limit: int) -> Iterator[bytes]:
 
 def converse(link: socket.socket, answer: Callable[[Iterator[bytes]], Any]) -> None:
     """A connection is a stream, which `answer` turns into replies."""
-    with suppress(OSError, Refused), link.makefile("rb") as incoming:
-        with closing(answer(read(incoming, protocol.MAX_COMMAND_BYTES))) as replies:
-            try:
-                for reply in replies:
-                    write(link, reply)
-            except (Malformed, UsageError, EnvironmentFailure) as error:
-                write(link, str(error).encode(errors="replace"), is_fault=True)
+    with (
+        suppress(OSError, Refused),
+        link.makefile("rb") as incoming,
+        closing(answer(read(incoming, protocol.MAX_COMMAND_BYTES))) as replies,
+    ):
+        try:
+            for reply in replies:
+                write(link, reply)
+        except (Malformed, UsageError, EnvironmentFailure) as error:
+            write(link, str(error).encode(errors="replace"), is_fault=True)
 
 
 @contextmanager

@@ -80,7 +80,10 @@ def batch(factory: EnvFactory, commands: Iterator[bytes], most: int | None = Non
     randomness.seed_all(command.seed)
     with closing(factory.batch(count, request)) as envs:
         yield layout.encode(envs.reset(command.seed))
-        restored, size = bytearray(), codec.state_record(count).itemsize if envs.saves_episodes else protocol.MAX_STEP_BYTES
+        restored, size = (
+            bytearray(),
+            codec.state_record(count).itemsize if envs.saves_episodes else protocol.MAX_STEP_BYTES,
+        )
         for data in commands:
             command = codec.parse(messages.Command, data)
             if command.HasField("seed"):

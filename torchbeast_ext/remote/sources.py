@@ -10,9 +10,9 @@ import grpc
 from gymnasium.spaces import Discrete
 
 from torchbeast_ext.envs.batch import EnvBatch, EnvSource, Request
+from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.envs.fields import space_like
 from torchbeast_ext.envs.task import Task
-from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import EnvironmentFailure, UsageError
 from torchbeast_ext.notices import log
 from torchbeast_ext.remote import codec, direct, protocol
@@ -112,12 +112,18 @@ class UpstreamSource(EnvSource):
         with closing(GrpcStreams(addresses[:1], patience, protocol.SINGLE)) as probe:
             self._sample = sample = probe.exchange([], [decode_upstream_step])[0].observation
         known = EnvFactory(**{n: given[n] for n in ENV_SETTINGS if n in given}).task if "env" in given else None
-        if not 1 <= (count := known.num_actions if known else given.get("num_actions", UPSTREAM_ACTIONS)) <= codec.MAX_ACTIONS:
+        if (
+            not 1
+            <= (count := known.num_actions if known else given.get("num_actions", UPSTREAM_ACTIONS))
+            <= codec.MAX_ACTIONS
+        ):
             raise UsageError(f"--num_actions must be from 1 to {codec.MAX_ACTIONS:,}")
         self.task = sent = Task.of(space_like(sample), Discrete(count), [sample], given.get("field", ()), ["direction"])
         if known:
             if (known.observation_shape, known.frame_dtype) != (sent.observation_shape, sent.frame_dtype):
-                raise UsageError(f"--env is {known}, and the servers send {sent.kind} frames of shape {sent.observation_shape}")
+                raise UsageError(
+                    f"--env is {known}, and the servers send {sent.kind} frames of shape {sent.observation_shape}"
+                )
             self.task = replace(known, in_frame=sent.in_frame, others=sent.others, on_request=sent.on_request)
         log.info(
             "The servers speak upstream's protocol: --seed does not fix the levels, and a time-out ends the return."

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import torch
 from numba.core import event
 
 from torchbeast_ext import randomness
@@ -31,7 +30,9 @@ def make_factory(
     """The environments, unless they are given, and the settings with every value that depends on them filled in."""
     source = source or EnvFactory(**settings.model_dump(include=set(ENV_SETTINGS)))
     task = source.task = source.task if trained_for is None else same_task(trained_for, source.task)
-    values = math.prod(task.observation_shape) * settings.num_input_frames + sum(math.prod(f.shape) for f in task.others)
+    values = math.prod(task.observation_shape) * settings.num_input_frames + sum(
+        math.prod(f.shape) for f in task.others
+    )
     if settings.frames_per_rollout * values > MAX_ROLLOUT_VALUES:
         raise UsageError(f"a rollout would hold over {MAX_ROLLOUT_VALUES:,} values. Lower num_envs or unroll_length")
     found = settings.for_task(task) | {"engine": source.engine, "episodic_life": source.episodic_life}
@@ -94,7 +95,9 @@ def make_envs(source: EnvSource, agent: Agent, settings: Settings) -> EnvBatch:
     if settings.num_actors and isinstance(source, EnvFactory) and source.engine != "compiled":
         from torchbeast_ext.remote import workers  # gRPC loads only when it is needed
 
-        return workers.batch(source, settings.num_envs, request_of(agent, settings), settings.num_actors, settings.plugin)
+        return workers.batch(
+            source, settings.num_envs, request_of(agent, settings), settings.num_actors, settings.plugin
+        )
     return source.batch(settings.num_envs, request_of(agent, settings))
 
 

@@ -9,6 +9,7 @@ import torch
 
 from torchbeast_ext import randomness
 from torchbeast_ext.agents.base import Actor
+from torchbeast_ext.envs.batch import EnvSource, Levels, Request
 from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.recent import mean_score
 from torchbeast_ext.runtime.player import Player

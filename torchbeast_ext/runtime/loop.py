@@ -10,8 +10,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from torchbeast_ext import checkpoint, cores, notices, randomness, replicas
 from torchbeast_ext.envs.batch import EnvSource, Levels, Task
 from torchbeast_ext.errors import EnvironmentFailure, TrainingError, UsageError, within_memory
@@ -73,7 +71,9 @@ def train(
         )
         pool = stack.enter_context(threads.second_thread()) if overlap else None
 
-        asked = validated(type(settings), settings.model_dump() | normalise(given)).model_dump(include={*normalise(given)})
+        asked = validated(type(settings), settings.model_dump() | normalise(given)).model_dump(
+            include={*normalise(given)}
+        )
         recorder.introduce(source, build.unused_settings(agent, source, asked, settings))
         return _Run(Trainer(agent, envs, share, pool), source, recorder).train(signals)
 

@@ -30,9 +30,15 @@ def read_batch(task: Task, batch: Any, named: Mapping[str, Any], extras: Collect
         raise UsageError(str(error)) from None
     except ValueError as error:
         raise UsageError(f"expected a batch of observations of shape {task.observation_shape}: {error}") from None
-    if not all(are_codes(seen[name]) for name in coded(task, seen)):
+    return check_codes(task, seen)
+
+
+def check_codes(task: Task, seen: Observations) -> Observations:
+    """Networks index tables by MiniGrid's codes, so one out of range must not get through."""
+    cells = {name: seen[name].astype(np.uint8, copy=False) for name in coded(task, seen)}
+    if not all(map(are_codes, cells.values())):
         raise UsageError("an observation holds a code that is not one of MiniGrid's objects, colours or states")
-    return seen
+    return seen | cells
 
 
 def _as_given(field: Field, values: Any) -> Any:

@@ -35,7 +35,10 @@ class Scores(RecentEpisodes):
         figures = {"return": _mean(sample[:, RETURN]), "success_rate": mean_score(np.sign(sample[:, SCORE]))}
         if evaluation:
             rate = math.nan if evaluation.success_rate is None else evaluation.success_rate
-            fresh, share = {"return": evaluation.mean_return, "success_rate": rate}, (figures["success_rate"] + rate) / 2
+            fresh, share = (
+                {"return": evaluation.mean_return, "success_rate": rate},
+                (figures["success_rate"] + rate) / 2,
+            )
             variances = sample[:, RETURN].var() + evaluation.std_return**2, 2 * share * (1 - share)
             gaps = (abs(fresh[name] - figures[name]) for name in figures)
             if any(gap > 2 * math.sqrt(variance / SAMPLE) for gap, variance in zip(gaps, variances, strict=True)):

@@ -12,6 +12,7 @@ from torchbeast_ext import checkpoint, plugins
 from torchbeast_ext.envs.batch import Request, Task
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import UsageError
+from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.resolve import code_of, normalise, validate
 from torchbeast_ext.runtime import build, threads
 from torchbeast_ext.runtime.evaluation import Evaluation, evaluate
@@ -38,7 +39,10 @@ class TrainedAgent:
         saved = checkpoint.load(run, upstreams_too=True)
         self._code, self.wrappers = saved.get("code", {}), saved.get("collector", {}).get("envs")
         if "format_version" in saved:
-            changes = {"device": "cpu", "plugin": plugins.merged(saved["flags"]["plugin"], normalise({"plugin": plugin})["plugin"])}
+            changes = {
+                "device": "cpu",
+                "plugin": plugins.merged(saved["flags"]["plugin"], normalise({"plugin": plugin})["plugin"]),
+            }
             self.settings, self.task = validate(saved["flags"] | changes), Task.from_plain(saved["task"])
             self.agent, self.frames = build.make_agent(self.task, self.settings), saved["frames"]
             with checkpoint.restoring():
@@ -54,6 +58,7 @@ class TrainedAgent:
                 raise UsageError(UNREADABLE) from None
         self.agent.eval()
         self._generator = torch.Generator().manual_seed(self.settings.seed)
+        self._weights: dict[Any, Any] = {}
         self._player: Player | None = None
 
     def evaluate(
@@ -74,7 +79,7 @@ class TrainedAgent:
         first = first_level_seed(seed, "evaluation")
         task = {"wrappers": self.wrappers, "success_return": self.settings.success_return}
         with build.announcing_compilation(), threads.torch_threads(threads.suitable_threads(self.agent.actor)):
-            return evaluate(self.agent.actor, factory, episodes, first, greedy=greedy, **task)  # type: ignore[arg-type]
+            return evaluate(self.agent.actor, factory, episodes, first, greedy=greedy, **task)
 
     def environments(
         self, env: str | None = None, engine: str | None = None, render_mode: str | None = None
@@ -82,8 +87,9 @@ class TrainedAgent:
         """The run's task, or another with the same observations and actions, under the run's wrappers and engine."""
         settings, task = self.settings, self.task
         plugins.load(settings.plugin)
-        options = settings.model_dump(include=set(ENV_SETTINGS)) | {"env": env or settings.env, "render_mode": render_mode}
-        options["engine"] = engine or settings.engine.replace("compiled", "auto")
+        options: dict[str, Any] = settings.model_dump(include=set(ENV_SETTINGS))
+        options.update(env=env or settings.env, render_mode=render_mode)
+        options.update(engine=engine or settings.engine.replace("compiled", "auto"))
         factory = EnvFactory(**options)
         if env is None:
             build.check_code(self._code, code_of(settings, factory.code), settings.env, is_named=False)
@@ -112,8 +118,9 @@ class TrainedAgent:
         count = len(seen["frame"])
         if self._player is None or self._player.last_action.shape[1] != count:
             self._player, done = Player(self.agent.actor, count, None), True
+        self._weights = {} if np.all(done) else self._weights  # they may be changed between episodes
         self._player.generator = None if greedy else self._generator
-        with torch.no_grad():
+        with fixed_weights(self._weights):
             self._player.see(seen, np.full(count, reward, float), np.full(count, done, bool))
             return self._player.act()["action"].numpy()[0] + task.first_action
 

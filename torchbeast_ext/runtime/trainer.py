@@ -32,7 +32,9 @@ class Trainer:
         self.agent, self.settings, self.pool = agent, settings, pool
         self.actor = copy.deepcopy(agent.actor) if settings.policy_lag else agent.actor
         generator = torch.Generator().manual_seed(settings.seed + 2**31 + 2**20 * replicas.rank())
-        self.collector = Collector(envs, Player(self.actor, envs.num_envs, generator, settings.success_return), settings)
+        self.collector = Collector(
+            envs, Player(self.actor, envs.num_envs, generator, settings.success_return), settings
+        )
         self.waiting: deque[Rollout] = deque()
         self.frames = 0
         np.empty(30 << 20, np.uint8)  # once it has freed such a block, glibc keeps smaller ones for the next rollout

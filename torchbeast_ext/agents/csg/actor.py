@@ -8,15 +8,14 @@ from torch import Tensor, nn
 
 from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Actor, Tensors, choose, core_state, named_core_state
-from torchbeast_ext.agents.csg import marks
-from torchbeast_ext.agents.csg.sentences import sentences
 from torchbeast_ext.agents.csg.settings import CsgSettings
-from torchbeast_ext.agents.csg.subgoals import ANY, COLOUR, FAR, OBJECT, SubgoalSpace
-from torchbeast_ext.agents.futility import RULED_OUT, FutilityMask
-from torchbeast_ext.agents.networks import inputs_read_by, make_policy
-from torchbeast_ext.agents.notes import blank_notes, take_notes
-from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.agents.scout.futility import RULED_OUT, FutilityMask
+from torchbeast_ext.construction import inputs_read_by, make_policy
+from torchbeast_ext.envs.task import Task
+from torchbeast_ext.worlds.minigrid import marks
+from torchbeast_ext.worlds.minigrid.notes import blank_notes, take_notes
+from torchbeast_ext.worlds.minigrid.sentences import sentences
+from torchbeast_ext.worlds.minigrid.subgoals import ANY, COLOUR, FAR, OBJECT, SubgoalSpace
 
 NONE = -1  # no sub-goal, or no age
 PRACTICE_ODDS = 0.5
@@ -34,9 +33,7 @@ class SubgoalGenerator(nn.Module):
         self.network, self.space, self.masks = network, space, settings.subgoal_mask
         self.prior = space.log_prior() * settings.detailed_subgoals
         self.meaningful = space.meaningful()
-        # [object, colour], with a last column for any colour. An empty hand needs no sighting.
-        self.register_buffer("seen", torch.zeros(codes.NUM_OBJECTS, codes.NUM_COLOURS + 1, dtype=torch.bool))
-        self.seen[codes.EMPTY] = True
+        self.register_buffer("seen", space.nothing_seen())
 
     def note(self, frames: Tensor) -> None:
         """Remember which things the task has."""
@@ -94,7 +91,7 @@ class CsgActor(Actor):
         self.generator = SubgoalGenerator(generator, self.space, settings)
 
     def sentences(self) -> list[str]:
-        return sentences(self.space, has_goal_tile=bool(self.generator.seen[codes.GOAL, ANY]))
+        return sentences(self.space, has_goal_tile=bool(self.generator.seen[self.table[self.space.main, OBJECT], ANY]))
 
     def initial_state(self, batch_size: int) -> Tensors:
         practising = torch.arange(batch_size) < self.settings.practice_share * batch_size * self.training - 0.5

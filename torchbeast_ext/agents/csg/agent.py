@@ -1,6 +1,7 @@
 """How CSG learns: equations 2 to 4, and a learner for each of its two policies."""
 
 from functools import partial
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -9,22 +10,20 @@ from torchbeast_ext.agents.base import Agent, Tensors, core_state
 from torchbeast_ext.agents.csg.actor import GENERATOR_CORE, CsgActor
 from torchbeast_ext.agents.csg.hindsight import relabel
 from torchbeast_ext.agents.csg.settings import CsgSettings
-from torchbeast_ext.agents.csg.subgoals import NOTHING_DONE, OBJECT, interaction
-from torchbeast_ext.agents.futility import FutilityMask
 from torchbeast_ext.agents.rewards import Rewards
-from torchbeast_ext.bonuses.firsts import Firsts
+from torchbeast_ext.agents.scout.firsts import Firsts
+from torchbeast_ext.agents.scout.futility import FutilityMask
 from torchbeast_ext.bonuses.gan_curiosity import GanCuriosity
-from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.learners import LEARNERS, Trajectories
 from torchbeast_ext.learners.base import log_probability
 from torchbeast_ext.learners.cloning import cloning_loss
 from torchbeast_ext.learners.scaling import RewardLimit
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.stateful import spawn_generator
+from torchbeast_ext.worlds.minigrid.subgoals import NOTHING_DONE, OBJECT, interaction, tally
 
 HINDSIGHT_STEPS = 192  # cloned in each gradient step
-LOGGED = {"key": codes.KEY, "door": codes.DOOR, "ball": codes.BALL, "box": codes.BOX, "goal": codes.GOAL}
 
 
 def goal_reward(reached: Tensor, r: float) -> Tensor:
@@ -44,6 +43,13 @@ def generator_reward(curiosity: Tensor, extrinsic: Tensor, reached: Tensor, beta
 
 class Csg(Agent):
     Settings = CsgSettings
+    defaults: ClassVar[dict[str, Any]] = {
+        "reward_clipping": "none",
+        "num_envs": 64,
+        "unroll_length": 16,
+        "batch_size": 32,
+        "policy_lag": 1,
+    }
     actor: CsgActor
     saved = ("random",)
 
@@ -62,7 +68,7 @@ class Csg(Agent):
     def assess(self, rollout: Rollout) -> None:
         settings, space, inputs, subgoal = self.settings, self.actor.space, rollout.inputs, rollout.outputs["subgoal"]
         extrinsic, curiosity = self.rewards(rollout)
-        won = rollout.terminated & (rollout.reward > 0)
+        won = rollout.won & rollout.terminated
         reached = space.reached(subgoal, rollout.action, rollout.successor["frame"], won)
         ended = inputs["decides"][1:]
         worked_on = interaction(inputs["frame"][:-1], rollout.action, rollout.successor["frame"])
@@ -84,7 +90,7 @@ class Csg(Agent):
             goes_on=~(ended | forfeited),
         )
         counted = ended & ~inputs["practice"][:-1]
-        rollout.stats.update(_tally(self.actor.table[subgoal[counted], OBJECT], reached[counted]))
+        rollout.stats.update(tally(self.actor.table[subgoal[counted], OBJECT], reached[counted]))
 
     def learn(self, rollout: Rollout, frames: int) -> dict[str, float]:
         navigator = self._navigator_trajectories(rollout)
@@ -139,12 +145,3 @@ class Csg(Agent):
         chosen = torch.randint(len(steps["action"]), (HINDSIGHT_STEPS,), generator=self.random)
         sample = {name: tensor.index_select(0, chosen)[None] for name, tensor in steps.items()}
         return {"hindsight_loss": self.settings.hindsight_cost * cloning_loss(self.actor.policy, sample)}
-
-
-def _tally(objects: Tensor, reached: Tensor) -> dict[str, float]:
-    """How many of the sub-goals that ended named each object, and how many of those were reached."""
-    chosen, met = (torch.bincount(x, minlength=codes.NUM_OBJECTS).tolist() for x in (objects, objects[reached]))
-    stats = {"subgoals_chosen": sum(chosen), "subgoals_reached": sum(met)}
-    for name, code in LOGGED.items():
-        stats |= {f"{name}_chosen": chosen[code], f"{name}_reached": met[code]}
-    return stats

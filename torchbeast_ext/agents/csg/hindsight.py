@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbeast_ext.agents.csg.subgoals import NOTHING_DONE, SubgoalSpace
 from torchbeast_ext.compiling import kernel
 from torchbeast_ext.rollout import Rollout
+from torchbeast_ext.worlds.minigrid.subgoals import NOTHING_DONE, SubgoalSpace
 
 HORIZON = 10  # the longest path, in steps
 PRIOR_POWER = 0.25  # near cells are favoured less than in the prior

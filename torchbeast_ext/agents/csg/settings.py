@@ -1,29 +1,22 @@
 """CSG's settings. Those in the second group are departures from the paper, which `--preset csg-paper` turns off."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat
 
-from torchbeast_ext.bonuses.firsts import FirstsSettings
+from torchbeast_ext.agents.scout.firsts import FirstsSettings
+from torchbeast_ext.bonuses.base import BonusSettings
 from torchbeast_ext.bonuses.gan_curiosity import GanSettings
-from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.settings import UPSTREAM, Fraction
+from torchbeast_ext.settings import UPSTREAM, Fraction, unused_where
 
 MAX_VIEW = 15  # the number of sub-goals grows with the view's area
 
 
 class CsgSettings(GanSettings, FirstsSettings):
-    tuned: ClassVar[dict[str, Any]] = GanSettings.tuned | {
-        "intrinsic_reward_coef": 0.02,
-        "reward_clipping": "none",
-        "num_envs": 64,
-        "unroll_length": 16,
-        "batch_size": 32,
-        "policy_lag": 1,
-        "entropy_cost": 0.05,
-    }
+    intrinsic_reward_coef: NonNegativeFloat = 0.02
+    entropy_cost: NonNegativeFloat = 0.05
 
     subgoal_policy: str | None = None
     """The sub-goal generator's network. --policy is the navigator's."""
@@ -51,15 +44,17 @@ class CsgSettings(GanSettings, FirstsSettings):
     side_effect_cost: NonNegativeFloat = 0.05
     """If above 0, moving or opening a thing that the sub-goal does not name costs this, and forfeits its reward."""
     subgoal_cost: NonNegativeFloat = 0.01
-    """What the generator pays for each sub-goal."""
+    """What the generator pays for each sub-goal. With --fade, it comes in as the task is solved."""
     abandon_cost: NonNegativeFloat = 0.03
-    """What the generator pays for each sub-goal that is abandoned."""
+    """What the generator pays for each sub-goal that is abandoned, likewise."""
     practice_share: Annotated[float, Field(ge=0, lt=1)] = 0.25
     """The share of environments in which half of the sub-goals are random. Their episodes are not scored."""
 
     def for_task(self, task: Task) -> dict[str, object]:
-        if task.kind != "view" or task.num_actions <= codes.FORWARD or task.observation_shape[0] > MAX_VIEW:
-            raise UsageError(f"csg sets sub-goals in MiniGrid's own view, of side {MAX_VIEW} at most")
+        if task.kind != "view" or not task.standard_actions or task.observation_shape[0] > MAX_VIEW:
+            raise UsageError(
+                f"csg sets sub-goals in MiniGrid's own view, of side {MAX_VIEW} at most, with its usual actions"
+            )
         if self.imitation_cost:
             raise UsageError("csg has no self-imitation. Its navigator has hindsight_cost")
         if self.explorer or self.num_input_frames > 1:
@@ -67,3 +62,13 @@ class CsgSettings(GanSettings, FirstsSettings):
         navigator, generator = ("mirror", "marks") if self.notes else ("embedded", "embedded")
         chosen = {"policy": navigator if self.policy in (None, *UPSTREAM) else self.policy}
         return super().for_task(task) | chosen | {"subgoal_policy": self.subgoal_policy or generator}
+
+    def unused(self, task: Task) -> dict[str, str]:
+        gan = [*(GanSettings.model_fields.keys() - BonusSettings.model_fields.keys()), "normalise_bonus"]
+        groups = [
+            (True, "each of csg's policies has one value", ["bonus_discounting", "bonus_episodic"]),
+            (not self.intrinsic_reward_coef, "there is no GAN without intrinsic_reward_coef", gan),
+            (self.no_reward, "no_reward hides the wins", ["navigator_win_reward", "mismatch_beta"]),
+            (self.no_reward and self.fade, "it comes in as the bonus fades", ["subgoal_cost", "abandon_cost"]),
+        ]
+        return super().unused(task) | unused_where(groups)

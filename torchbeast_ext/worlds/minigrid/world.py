@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from minigrid.core.grid import Grid
 from minigrid.minigrid_env import MiniGridEnv
 
 from torchbeast_ext.compiling import kernel
@@ -12,7 +13,7 @@ from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.task import Observations, Task
 from torchbeast_ext.worlds.general import World
 
-VOCABULARY = np.array([codes.NUM_OBJECTS, codes.NUM_COLOURS, codes.NUM_STATES], np.uint8)
+VOCABULARY = np.array(codes.VOCABULARIES, np.uint8)
 CHECKED_LEVELS, CHECKED_STEPS = 8, 64
 WIDTH, SMALLEST_TILE, LARGEST_TILE = 400, 12, 28  # pixels; `minigrid` draws each pixel of a new tile in Python
 
@@ -35,8 +36,8 @@ class MiniGrid(World):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.core: Any = env.unwrapped
-        self.core.step, self.core._reward = Recorded(self.core.step), Recorded(self.core._reward)
+        core: Any = env.unwrapped
+        self.core, core.step, core._reward = core, Recorded(core.step), Recorded(core._reward)
 
     @staticmethod
     def recognises(env: gym.Env) -> bool:
@@ -102,9 +103,9 @@ class MiniGrid(World):
             place = front if action == codes.FORWARD and (faced is None or faced.can_overlap()) else place
             if any(self.env.step(action + task.first_action)[2:4]):
                 self.env.reset()
-            elif core.agent_dir != (heading + turn) % 4:
-                return False
-            elif tuple(core.agent_pos) != place and not (place == front and core.grid.get(*front)):  # it may have moved
+            elif core.agent_dir != (heading + turn) % 4 or (
+                tuple(core.agent_pos) != place and not (place == front and core.grid.get(*front))
+            ):
                 return False
         return task.num_actions > codes.FORWARD
 
@@ -112,6 +113,20 @@ class MiniGrid(World):
     def fitted(task: Task, seen: Observations) -> Observations:
         """Networks index tables by these codes. One that the checked levels did not have takes another's place."""
         return seen | {name: seen[name] % VOCABULARY for name in coded(task, seen) if not are_codes(seen[name])}
+
+
+def picture_of(frame: np.ndarray) -> np.ndarray:
+    """Rows of pixels, for a view or a whole grid. Of a stack, it shows the latest."""
+    cells, place, heading = frame[..., -3:].copy(), (len(frame) // 2, len(frame) - 1), 3
+    for x, y in np.argwhere(cells[..., 0] == codes.AGENT):
+        place, heading, cells[x, y] = (x, y), int(cells[x, y, 2]), (codes.EMPTY, 0, 0)
+    grid, visible = Grid.decode(cells)
+    return grid.render(32, place, heading, visible)
+
+
+def position_in(grids: np.ndarray) -> np.ndarray:
+    """[N, W, H, 3] -> [N, 2]."""
+    return np.column_stack((grids[..., 0] == codes.AGENT).nonzero()[1:])
 
 
 def coded(task: Task, names: Any) -> set[str]:

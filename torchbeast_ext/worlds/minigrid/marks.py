@@ -5,11 +5,11 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from torchbeast_ext.agents import notes
-from torchbeast_ext.agents.csg.subgoals import ANY, COLOUR, FAR, OBJECT, STATE, X, Y
-from torchbeast_ext.agents.notes import REACH, SLOTS, band
 from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
+from torchbeast_ext.worlds.minigrid import notes
+from torchbeast_ext.worlds.minigrid.notes import REACH, SLOTS, band
+from torchbeast_ext.worlds.minigrid.subgoals import ANY, COLOUR, FAR, OBJECT, STATE, X, Y
 
 MAX_MARKS = notes.MAX_MARKS + 32
 AGES = 12

@@ -1,30 +1,30 @@
 """Scout: PPO on first visits and first effects, with notes, a futility mask, a fade and self-imitation."""
 
-from typing import Any, ClassVar
-
 import torch
+from pydantic import NonNegativeFloat
 
 from torchbeast_ext.agents.base import Tensors
 from torchbeast_ext.agents.flat import FlatActor, FlatAgent
-from torchbeast_ext.agents.futility import FutilityMask
-from torchbeast_ext.agents.notes import MARKS_SHAPE, blank_notes, take_notes
-from torchbeast_ext.bonuses.firsts import Firsts, FirstsSettings
-from torchbeast_ext.envs import codes
-from torchbeast_ext.envs.batch import Task
+from torchbeast_ext.agents.scout.firsts import Firsts, FirstsSettings
+from torchbeast_ext.agents.scout.futility import FutilityMask
+from torchbeast_ext.envs.task import Task
 from torchbeast_ext.rollout import Rollout
+from torchbeast_ext.worlds.minigrid.notes import MARKS_SHAPE, blank_notes, take_notes
 
 
 class ScoutSettings(FirstsSettings):
-    tuned: ClassVar[dict[str, Any]] = {"intrinsic_reward_coef": 1.0, "fade": True, "imitation_cost": 0.5}
+    intrinsic_reward_coef: NonNegativeFloat = 1.0
+    fade: bool = True
+    imitation_cost: NonNegativeFloat = 0.5
 
     notes: bool = True
-    """Keep a map of the episode by dead reckoning. It applies to MiniGrid's view."""
+    """Keep a map of the episode by dead reckoning. It needs MiniGrid's view and its usual actions."""
     futility_mask: bool = True
     """Learn which actions do nothing or lose, and mostly rule them out. It applies to MiniGrid's view."""
 
     def for_task(self, task: Task) -> dict[str, object]:
         is_view = task.kind == "view"
-        notes = self.notes and is_view and task.num_actions > codes.FORWARD
+        notes = self.notes and is_view and task.standard_actions
         own = {"notes": notes, "futility_mask": self.futility_mask and is_view}
         reads_notes = notes and self.policy is None and not self.use_fullobs_policy and self.num_input_frames == 1
         return super().for_task(task) | own | ({"policy": "mirror"} if reads_notes else {})

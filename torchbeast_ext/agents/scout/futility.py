@@ -1,34 +1,16 @@
 """Learns which actions do nothing or lose, from the cell ahead and the carried object, and mostly rules them out."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Tensors
-from torchbeast_ext.compiling import kernel
-from torchbeast_ext.envs import codes
 from torchbeast_ext.rollout import Rollout
+from torchbeast_ext.worlds.minigrid.effects import NUM_SITUATIONS, situations_of
 
 PATIENCE = 16  # an action is always offered if it has worked at least once in this many tries
 EAGERNESS = 8
 RULED_OUT = -20.0  # added to the logit
-NUM_SITUATIONS = codes.NUM_OBJECTS * codes.NUM_STATES * codes.NUM_OBJECTS * 2
-
-
-@kernel()
-def situations(near: np.ndarray) -> np.ndarray:
-    """[N, 2, 3] -> [N]: what is ahead and its state, what is carried, and whether their colours match."""
-    numbers = np.empty(len(near), np.int64)
-    for n in range(len(near)):
-        ahead, carried = near[n, 0, 0] * codes.NUM_STATES + near[n, 0, 2], near[n, 1, 0]
-        match = carried != codes.EMPTY and near[n, 0, 1] == near[n, 1, 1]
-        numbers[n] = (ahead * codes.NUM_OBJECTS + carried) * 2 + match
-    return numbers
-
-
-def _situations_of(frames: Tensor) -> np.ndarray:
-    return situations(codes.ahead_and_carried(frames.numpy()).reshape(-1, 2, 3)).reshape(frames.shape[:2])
 
 
 class FutilityMask(nn.Module):
@@ -58,20 +40,20 @@ class FutilityMask(nn.Module):
 
     def draw(self, frames: Tensor, generator: torch.Generator | None) -> Tensor:
         """`ruled_out` [1, B, A] for frames [1, B, V, V, 3]."""
-        odds = self.odds.numpy()[_situations_of(frames)]
+        odds = self.odds.numpy()[situations_of(frames)]
         return torch.from_numpy(
             odds < (0.5 if generator is None else torch.rand(odds.shape, generator=generator).numpy())
         )
 
     def urge(self, frames: Tensor, generator: torch.Generator | None) -> Tensor:
         """[1, B, A] bool: actions to insist on, each with odds of EAGERNESS / tries, so that a rare one gets tried."""
-        tries = self.counts.numpy()[:, 0].reshape(-1, self.num_actions)[_situations_of(frames)]
+        tries = self.counts.numpy()[:, 0].reshape(-1, self.num_actions)[situations_of(frames)]
         return torch.rand(tries.shape, generator=generator) < torch.from_numpy(EAGERNESS / (tries + 4 * EAGERNESS))
 
     def update(self, rollout: Rollout) -> None:
         """An action has an effect if it is paid, or changes the view without ending the episode."""
         tried = (
-            torch.from_numpy(_situations_of(rollout.inputs["frame"][:-1])) * self.num_actions + rollout.action
+            torch.from_numpy(situations_of(rollout.inputs["frame"][:-1])) * self.num_actions + rollout.action
         ).flatten()
         changed = rollout.inputs["frame_key"][:-1] != rollout.successor["frame_key"]
         worked = ((changed & ~rollout.terminated) | (rollout.reward > 0)).flatten().long()

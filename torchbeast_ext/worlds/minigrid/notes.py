@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from numba import njit
 
-from torchbeast_ext.agents.base import Tensors
 from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
 
+Tensors = dict[str, torch.Tensor]
 SIDE = 64  # of the map, which wraps around
 MAX_THINGS = 64  # doors, keys, balls, boxes and goals that one episode can list
 MAX_RECALLED = 40  # of those, at one time: a thing that was moved leaves an empty entry

@@ -1,7 +1,7 @@
 """Sub-goals in plain words. A sentence names a colour or a door's state only if the sub-goal does."""
 
-from torchbeast_ext.agents.csg.subgoals import AHEAD, ANY, CARRIED, HAND, SubgoalSpace
 from torchbeast_ext.envs import codes
+from torchbeast_ext.worlds.minigrid.subgoals import AHEAD, ANY, CARRIED, HAND, SubgoalSpace
 
 NOUNS = [
     "an unseen cell",

@@ -17,6 +17,7 @@ HAND, AHEAD, FAR = range(3)  # the agent's own cell, which shows what it carries
 NOTHING_DONE, UNNAMEABLE = -1, -2
 CARRIED = (codes.KEY, codes.BALL, codes.BOX)
 THINGS = (codes.DOOR, *CARRIED, codes.GOAL, codes.LAVA)
+LOGGED = {"key": codes.KEY, "door": codes.DOOR, "ball": codes.BALL, "box": codes.BOX, "goal": codes.GOAL}
 
 
 class SubgoalSpace:
@@ -42,6 +43,13 @@ class SubgoalSpace:
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @staticmethod
+    def nothing_seen() -> Tensor:
+        """[object, colour] bool, with a last column for any colour. An empty hand needs no sighting."""
+        seen = torch.zeros(codes.NUM_OBJECTS, codes.NUM_COLOURS + 1, dtype=torch.bool)
+        seen[codes.EMPTY] = True
+        return seen
 
     def reached(self, subgoal: Tensor, action: Tensor, successor: Tensor, won: Tensor) -> Tensor:
         """The paper's v(s, g). successor: [..., V, V, 3]; the others: [...]."""
@@ -115,3 +123,12 @@ def interaction(frame: Tensor, action: Tensor, successor: Tensor) -> Tensor:
     ahead, hand = ((before != after).any(-1) & (action >= codes.PICKUP)[..., None]).unbind(-1)
     toggled = torch.where(after[..., 0, 1] == codes.CLOSED, UNNAMEABLE, AHEAD)
     return torch.where(hand, HAND, torch.where(ahead, toggled, NOTHING_DONE))
+
+
+def tally(objects: Tensor, reached: Tensor) -> dict[str, float]:
+    """How many of the sub-goals that ended named each object, and how many of those were reached."""
+    chosen, met = (torch.bincount(x, minlength=codes.NUM_OBJECTS).tolist() for x in (objects, objects[reached]))
+    stats = {"subgoals_chosen": sum(chosen), "subgoals_reached": sum(met)}
+    for name, code in LOGGED.items():
+        stats |= {f"{name}_chosen": chosen[code], f"{name}_reached": met[code]}
+    return stats

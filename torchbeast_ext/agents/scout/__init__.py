@@ -1,0 +1,1 @@
+"""Scout, the default method. CSG borrows its bonus and its futility mask."""
