@@ -3,6 +3,7 @@
 import textwrap
 
 import numpy as np
+import pandas as pd
 from records import curve
 from tables import cases_with_rows
 from trial import folder_of
@@ -11,7 +12,8 @@ import torchbeast_ext
 from torchbeast_ext.analysis import plot
 from torchbeast_ext.analysis.episodes import episodes
 from torchbeast_ext.analysis.figures import figure
-from torchbeast_ext.analysis.runs import Group, Run
+from torchbeast_ext.analysis.groups import Group
+from torchbeast_ext.analysis.runs import Run
 
 LEVELS, MAX_FRAMES = 3, 6  # in the figure of sub-goals
 
@@ -34,7 +36,10 @@ def draw(name, cases, recorded, runs, folder):
 def as_run(row):
     returns, bonus = (np.array(curve(row, name)) for name in ("return", "bonus"))
     frames = np.linspace(0, int(row["frames"]), len(returns) + 1)[1:]
-    return Run(row["seed"], {}, {"frames": frames, "recent_return": returns, "intrinsic_reward": bonus})
+    return Run(
+        row["seed"],
+        pd.DataFrame({"frames": frames, "recent_return": returns, "intrinsic_reward": np.resize(bonus, len(frames))}),
+    )
 
 
 def subgoal_frames(agent, path):

@@ -17,7 +17,7 @@ from records import PUBLISHED, ROOT, UPSTREAM
 from trial import summary, trial
 
 from torchbeast_ext import processes
-from torchbeast_ext.analysis.runs import find_groups
+from torchbeast_ext.analysis.groups import find_groups
 from torchbeast_ext.cli.shell import command
 from torchbeast_ext.cores import usable_cores
 from torchbeast_ext.errors import TrainingError, UsageError

@@ -10,7 +10,7 @@ from experiments import EXPERIMENTS
 from records import ROOT, UPSTREAM, curve, read, rows_of
 
 from torchbeast_ext.analysis.coverage import MEASURES
-from torchbeast_ext.analysis.runs import interval
+from torchbeast_ext.analysis.groups import interval
 from torchbeast_ext.registry import METHODS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -39,7 +39,7 @@ def frame_rate(run):
     """From our log or upstream's, leaving out the first three updates, or the first of a shorter run."""
     log = read_log(Path(run) / "logs.csv")
     first = 2 if len(log["frames"]) > 3 else 0
-    return (log["frames"][-1] - log["frames"][first]) / (log["_time"][-1] - log["_time"][first])
+    return (log["frames"].iloc[-1] - log["frames"][first]) / (log["_time"].iloc[-1] - log["_time"][first])
 
 
 def train(flags, frames, launcher=TRAIN, environment=None):
@@ -55,9 +55,11 @@ def train(flags, frames, launcher=TRAIN, environment=None):
             errors.seek(0)
             sys.exit(errors.read().decode())
         log = read_log(Path(folder, "x", "logs.csv"))
-        first, last = log["_time"][[0, -1]]
+        first, last = log["_time"].iloc[[0, -1]]
         while_training = [megabytes for when, megabytes in memory if when <= last]
-        return Run(frame_rate(Path(folder, "x")), first - started, last - started, log["frames"][-1], while_training)
+        return Run(
+            frame_rate(Path(folder, "x")), first - started, last - started, log["frames"].iloc[-1], while_training
+        )
 
 
 def python_rate(seconds, **settings):

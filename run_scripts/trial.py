@@ -8,7 +8,7 @@ from contextlib import redirect_stderr
 import numpy as np
 
 import torchbeast_ext
-from torchbeast_ext.analysis.runs import find_groups
+from torchbeast_ext.analysis.groups import find_groups
 from torchbeast_ext.resolve import resolve
 from torchbeast_ext.sweeps.grid import name_of
 
@@ -43,17 +43,17 @@ def train(case, seed, runs, polybeast=False):
 
 def summary(case, seed, run):
     """From the log alone, ours or upstream's."""
-    frames, returns = run.columns["frames"], run.curve("return", case.updates)
-    reached = run.window_is_full(case.updates) & (returns >= case.goal)
+    frames, returns = run.rows["frames"].to_numpy(), run.curve("return", case.updates)
+    reached = frames >= run.frames_to_reach(case.goal, case.updates)
     last = min(np.searchsorted(frames, case.budget), len(frames) - 1)
     row = {"task": case.task, "variant": case.variant, "seed": seed}
     row |= {
         "solved_at": int(frames[reached.argmax()]) if reached[: last + 1].any() else "",
         "frames": int(frames[last]),
     }
-    row |= {"seconds": round(run.columns["seconds"][last], 1), "train_return": round(returns[last], 4)}
+    row |= {"seconds": round(run.rows["seconds"][last], 1), "train_return": round(returns[last], 4)}
     for key, column in CURVES.items() if case.updates else ():
-        if column != "return" and column not in run.columns:
+        if column != "return" and column not in run.rows:
             continue
         points = np.interp(np.linspace(0, frames[last], POINTS + 1)[1:], frames, run.curve(column, case.updates))
         row[key] = " ".join(f"{value:.3g}" for value in points)

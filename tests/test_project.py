@@ -97,6 +97,8 @@ def test_the_docs_run(page, tmp_path):
     for number, line in enumerate(lines):
         program, *words = shlex.split(line.removeprefix("python -m "), comments=True)
         if words[0] in ("train", "sweep") or (program.endswith("beast") and "--mode" not in words):
+            if "--total_steps" in words:  # a sweep would train both budgets
+                del words[(place := words.index("--total_steps")) : place + 2]
             words += ["--total_steps", 1 + 1024 * number * ("--resume" in words)]
         run(*words, module=program.replace("-", "_"), cwd=tmp_path)
     for block in blocks(page, "python"):

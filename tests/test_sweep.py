@@ -1,34 +1,154 @@
+import json
+import logging
 import os
 import signal
 import subprocess
 import sys
+import tarfile
 
 import psutil
 import pytest
 from conftest import SMALL
-from support import ENVIRONMENT, assert_same_run, log_rows, meta, run, saved, start, wait_for
+from released_runs import TINY
+from support import ENVIRONMENT, TESTS, assert_same_run, log_rows, meta, run, saved, start, wait_for
 
 import torchbeast_ext
 from torchbeast_ext import UsageError
-from torchbeast_ext.sweeps import grid
+from torchbeast_ext.config_file import read_config
+from torchbeast_ext.sweeps import folders, grid
 
 ENV = SMALL["env"]
 FLAGS = ["--num_envs", 8, "--unroll_length", 16, "--hidden_size", 16]
 
 
 def test_a_method_skips_the_settings_that_it_lacks():
-    runs = grid.expand({"env": ENV, "model": ["vanilla", "ride"], "intrinsic_reward_coef": [0.1, 1], "total_frames": 5})
-    assert [run["xpid"].removeprefix(f"{ENV},") for run in runs] == [
+    case = {"env": ENV, "model": ["vanilla", "ride"], "intrinsic_reward_coef": [0.1, 1], "total_frames": 5}
+    points = grid.expand(grid.cases_of(case))
+    assert [point.name.removeprefix(f"{ENV},") for point in points] == [
         "impala,seed=0",
         "ride,intrinsic_reward_coef=0.1,seed=0",
         "ride,intrinsic_reward_coef=1.0,seed=0",
     ]
+    assert [line for line in grid.notices_for(points) if "skips" in line] == [
+        "impala has no intrinsic_reward_coef, so it skips that."
+    ]
 
 
 def test_names_are_plain_and_distinct():
-    names = [run["xpid"] for run in grid.expand({"env": ["a/b", "a b", "a_b", "a" * 300, "a" * 301, "$HOME"]})]
+    names = [point.name for point in grid.expand([{"env": ["a/b", "a b", "a_b", "a" * 300, "a" * 301, "$HOME"]}])]
     assert len(set(names)) == 6
     assert all(len(name) < 140 and not set(name) & set("/ $") for name in names)
+
+
+def plan(savedir, **settings):
+    """The name of each run's folder, and whether it is finished."""
+    paths, begun = folders.assign(grid.expand([SMALL | {"savedir": str(savedir)} | settings]))
+    return [(path.name, p in begun and folders.is_finished(path, begun[p], p.settings)) for p, path in paths.items()]
+
+
+def test_a_sweep_finds_its_runs_by_their_settings(train, tmp_path):
+    train(xpid="first")
+    (same, other) = plan(tmp_path, learning_rate=[0.002, 0.001], policy="mirror")
+    assert same == ("first", True)
+    assert other == (
+        f"{ENV},scout,hidden_size=16,learning_rate=0.001,num_envs=8,policy=mirror,unroll_length=16,seed=0",
+        False,
+    )
+    assert [done for _, done in plan(tmp_path, total_steps=[128, 640])] == [False, True]
+
+    ((name, _),) = plan(tmp_path, seed=1)
+    train(xpid=name, seed=2)
+    assert plan(tmp_path, seed=[1, 2]) == [(f"{name},2", False), (name, True)]
+
+
+def test_what_is_finished_follows_the_budget_and_the_goal(train, tmp_path):
+    task = {"env": "MiniGrid-Empty-5x5-v0", "total_steps": 8192}
+    stopped = train(**task, stop_at_return=0.1, xpid="x")
+    assert stopped.frames < 8192
+    for more, done in [
+        ({"stop_at_return": 0.1, "total_steps": 10**6}, True),
+        ({"stop_at_return": 0.05}, True),
+        ({"stop_at_return": 0.99}, False),
+        ({"total_steps": stopped.frames}, True),
+        ({}, False),
+    ]:
+        assert plan(tmp_path, **task | more) == [("x", done)], more
+    assert list(torchbeast_ext.sweep(**SMALL | task, savedir=tmp_path)) == [stopped.path]
+    assert meta(stopped)["final"]["frames"] == 8192
+
+    (stopped.path / "meta.json").write_text(interrupted := json.dumps(meta(stopped) | {"successful": False}))
+    assert plan(tmp_path, **task) == [("x", False)]
+    torchbeast_ext.sweep(**SMALL | task | {"total_steps": 4000}, savedir=tmp_path)
+    assert (stopped.path / "meta.json").read_text() == interrupted
+
+
+def test_a_sweep_keeps_the_runs_of_an_earlier_release(tmp_path, caplog):
+    with tarfile.open(TESTS / "format-1" / "tiny.tar.xz") as archive:
+        archive.extractall(tmp_path, [entry for entry in archive if entry.name.startswith("count/")], filter="data")
+    with caplog.at_level(logging.INFO, "torchbeast_ext"):
+        assert list(torchbeast_ext.sweep(**TINY, model="count", savedir=tmp_path)) == [tmp_path / "count"]
+    assert all(words in caplog.text for words in ("1 are finished already", "1 of them come from another release"))
+
+    (point,) = grid.expand([TINY | {"model": "count", "savedir": str(tmp_path)}])
+    older = meta(folder := (tmp_path / "count").rename(tmp_path / point.name))
+    older["args"]["entropy_cost"] /= 2  # as if the default had changed since
+    (folder / "meta.json").write_text(json.dumps(older))
+    assert folders.assign([point])[0] == {point: folder}
+
+
+def test_a_sweep_is_refused_once_the_users_code_has_changed(tmp_path):
+    plugin, config = tmp_path / "mine.py", tmp_path / "sweep.toml"
+    code = "import torchbeast_ext, torchbeast_ext.bonuses.count as c\nclass Mine(c.Count):\n    scale = 1\n"
+    plugin.write_text(code + "torchbeast_ext.register_method('mine', Mine)\n")
+    config.write_text(f'env = "{ENV}"\nplugin = "mine.py"\nmodel = "mine"\ncount_key = "position"\ntotal_steps = 1e6\n')
+    command = ["sweep", "--config", config, "--savedir", tmp_path / "runs", *FLAGS, "--total_steps", 1]
+    made = run(*command, "--seed", 1, "--seed", 2, "--jobs", 1)[0].splitlines()
+    assert [(meta(f)["args"]["seed"], meta(f)["final"]["frames"]) for f in made] == [(1, 128), (2, 128)]
+    plugin.write_text(plugin.read_text().replace("scale = 1", "scale = 22"))
+    assert "your own parts changed since" in run(*command, "--seed", 1, 3, expect=2)[1]
+    assert len(list((tmp_path / "runs").glob("Mini*"))) == 2
+
+
+def test_a_configs_cases_lie_over_its_shared_settings_and_under_the_flags(tmp_path):
+    text = """env = "E"\nseed = [1, 2]\nepochs = 3\ntotal-frames = 9\nabout = { paper = "ours" }
+[[case]]\nmodel = ["rnd", "ride"]\nseed = 7\n[[case]]\nepochs = 4\ntotal_steps = 8\nabout = { label = "x" }\n"""
+    (tmp_path / "a.toml").write_text(text, "utf-8-sig")
+    points = grid.expand(grid.cases_of({"total_frames": 5}, tmp_path / "a.toml"))
+    assert [(s.model, s.seed, s.epochs, s.total_steps) for s in (point.settings for point in points)] == [
+        ("rnd", 7, 3, 5),
+        ("ride", 7, 3, 5),
+        ("scout", 1, 4, 5),
+        ("scout", 2, 4, 5),
+    ]
+    assert points[-1].about == {"paper": "ours", "label": "x"}
+
+
+def test_a_runs_meta_repeats_it_through_polybeast(train, tmp_path):
+    first = train(model="oneride", seed=3)
+    assert not read_config(first.path / "meta.json").keys() & {"savedir", "xpid", "resume"}
+    (again,) = torchbeast_ext.sweep(config=first, savedir=tmp_path / "again", polybeast=True)
+    assert_same_run(first, again)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.toml", None, "cannot read"),
+        ("a.toml", "env = E", "not TOML in UTF-8: Invalid value .at line 1"),
+        ("a.toml", "model = 3", "model must be text"),
+        ("a.toml", "[train]\nseed = 1", "outside any"),
+        ("a.toml", "[case]\nseed = 1", "each case must be"),
+        ("a.toml", "total_steps = 1\ntotal_frames = 2", "total_steps twice"),
+        ("meta.json", '{"args": {}}', "not the meta.json of a run"),
+        ("meta.json", '{"format_version": 2, "args": {"plugin": ["theirs.py"]}}', "from its own folder"),
+    ],
+)
+def test_a_bad_config_says_why(tmp_path, name, text, message):
+    (tmp_path / "theirs.py").touch()
+    if text:
+        (tmp_path / name).write_text(text)
+    with pytest.raises(UsageError, match=message):
+        read_config(tmp_path / name)
 
 
 @pytest.mark.parametrize(
@@ -77,9 +197,9 @@ def test_an_interrupted_sweep_saves_its_runs_and_leaves_no_process(tmp_path, num
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
     assert "Traceback" not in process.communicate(timeout=60)[1]
     assert not [child for child in psutil.wait_procs(children, 30)[1] if child.status() != psutil.STATUS_ZOMBIE]
-    folders = list(tmp_path.glob("Mini*"))
-    assert len(folders) == 2
-    assert all(saved(folder)["frames"] == int(log_rows(folder)[-1]["step"]) for folder in folders)
+    begun = list(tmp_path.glob("Mini*"))
+    assert len(begun) == 2
+    assert all(saved(folder)["frames"] == int(log_rows(folder)[-1]["step"]) for folder in begun)
 
 
 @pytest.mark.skipif(not os.environ.get("TEST_SLURM"), reason="TEST_SLURM=1 lets it submit jobs")
@@ -124,10 +244,9 @@ def test_a_sweep_in_python_speaks_up_and_makes_a_table(tmp_path):
 import torchbeast_ext as tb
 task = dict(env="MiniGrid-Empty-5x5-v0", total_steps=1, savedir={str(tmp_path)!r})
 print(tb.table(tb.sweep(model=["rnd", "ride"], fade=True, jobs=1, **task), format="latex"))
-tb.sweep(model="ride", fade=True, plugin="own_parts", **task)
 tb.train(**task)
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=ENVIRONMENT)
     assert "\\begin{tabular}{llrr" in done.stdout, done.stderr
     assert "defaults differ in epochs, discounting, intrinsic_reward_coef, normalise_bonus." in done.stderr
-    assert all(words in done.stderr for words in ("[2/2]", "even if your own code has changed", "Finished after"))
+    assert all(words in done.stderr for words in ("[2/2]", "Unequal epochs", "Finished after"))

@@ -13,6 +13,8 @@ from torchbeast_ext.errors import TrainingError, UsageError
 from torchbeast_ext.registry import register_env, register_method, register_network, register_policy, register_wrapper
 
 if TYPE_CHECKING:
+    import pandas
+
     from torchbeast_ext.analysis.runs import Paths
     from torchbeast_ext.runtime.loop import Result
     from torchbeast_ext.runtime.trained import TrainedAgent
@@ -31,6 +33,7 @@ __all__ = [
     "register_network",
     "register_policy",
     "register_wrapper",
+    "results",
     "sweep",
     "table",
     "train",
@@ -45,11 +48,20 @@ def train(**settings: Any) -> "Result":
     return loop.train(settings)
 
 
-def sweep(jobs: int | None = None, slurm: Mapping[str, Any] | None = None, **settings: Any) -> "Sweep":
-    """Train each combination of the settings that are lists, `jobs` at a time. `slurm` has sbatch's options."""
-    from torchbeast_ext.sweeps.sweep import sweep
+def sweep(
+    jobs: int | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    config: str | os.PathLike[str] | None = None,
+    polybeast: bool = False,
+    **settings: Any,
+) -> "Sweep":
+    """Train each combination of the settings that are lists, `jobs` at a time. `slurm` has sbatch's options.
 
-    return sweep(settings, jobs, slurm)
+    `config` is a TOML file or a run's meta.json, which the keywords overrule. `polybeast` gives each run a server.
+    """
+    from torchbeast_ext.sweeps import grid, sweep
+
+    return sweep.sweep(grid.cases_of(settings, config), jobs, slurm, polybeast)
 
 
 def load(run: str | os.PathLike[str], plugin: Sequence[str] = ()) -> "TrainedAgent":
@@ -78,6 +90,13 @@ def coverage(run: str | os.PathLike[str], **options: Any) -> dict[str, dict[str,
     from torchbeast_ext.analysis import coverage
 
     return coverage.coverage(load(run, options.pop("plugin", ())), **options)
+
+
+def results(*paths: "Paths") -> "pandas.DataFrame":
+    """A row for each run: its path, task, method, seed, last figures, code and settings."""
+    from torchbeast_ext.analysis import groups
+
+    return groups.results(paths)
 
 
 def table(*paths: "Paths", format: str | None = None, **options: Any) -> Any:

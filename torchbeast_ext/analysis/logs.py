@@ -1,101 +1,86 @@
 """Reads a logs.csv: ours, upstream's, one that is still being written, or one that a spreadsheet has saved again."""
 
 import csv
-import re
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.notices import log
+from torchbeast_ext.runtime.log_file import RETURN, THOUSANDS, LogText, Row, names_in
 
-Columns = dict[str, np.ndarray]
-
-MAX_BYTES = 2**30
-RETURN = "mean_episode_return"
-NEEDED = {"step", "frames", "episodes", "_time", "seconds", RETURN, "recent_return"}
-_HEADER = re.compile(rf"""([,;\t|])[ "']*{RETURN}\b|\b{RETURN}[ "']*([,;\t|])""", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+COUNTS = {"step", "frames", "episodes"}
+NEEDED = {*COUNTS, "_time", "seconds", RETURN, "recent_return", "recent_success_rate"}
 
 
-def read_log(path: Path) -> Columns:
+def read_log(path: Path) -> pd.DataFrame:
     """Each numeric column, with nan for a blank. `frames` counts those up to and with each row's update."""
-    if path.stat().st_size > MAX_BYTES:
-        raise UsageError(f"{path} is over the limit of {MAX_BYTES:,} bytes")
-    try:
-        lines = path.read_text("utf-8-sig").split("\n")
-    except UnicodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as CSV UTF-8") from None
-    start, match = next(((n, m) for n, line in enumerate(lines) if (m := _HEADER.search(line))), (0, None))
-    if match is None:
-        raise UsageError(f"{path} has no header with a {RETURN} column")
-    delimiter = match[1] or match[2]
-    try:
-        header, *rows = ([cell.strip() for cell in row] for row in csv.reader(lines[start:], delimiter=delimiter))
-    except csv.Error as error:
-        raise UsageError(f"cannot read {path}: {error}") from None
-
-    names = _names(header)
-    if lines[-1] and rows and len(rows[-1]) < len(rows[-2] if len(rows) > 1 else names):
+    text, fields = LogText(path), _fields_beside(path)
+    rows = text.rows
+    if text.ends_within_a_row and rows and len(rows[-1].cells) < len(rows[-2].cells if rows[1:] else text.layout.names):
         rows.pop()  # it is being written
-    numbered = [(n, row) for n, row in enumerate(rows, start + 2) if any(row) and _names(row[:2]) != names[:2]]
-    if not numbered:
+    if not rows:
         raise UsageError(f"{path} has no rows yet")
-    line_numbers, rows = map(list, zip(*numbered, strict=True))
-    cells = dict(zip(_with_later_names(names, path), zip_longest(*rows, fillvalue=""), strict=False))
-    columns = {
-        name: _numbers(values, name, f"{path}, line {{}}", line_numbers, decimal_comma=delimiter != ",")
-        for name, values in cells.items()
-        if name in NEEDED or (name and not _is_text(values))
-    }
-    return _in_order(columns, path)
+    text.layout.place(fields)
+    names = [name.lower() for name in text.layout.names]
+    _refuse_long_rows(rows, len(names), path, may_grow=not fields)
+
+    padded = [(row.cells + [""] * len(names))[: len(names)] for row in rows]
+    cells = pd.DataFrame(padded, [row.line for row in rows], dtype=object)
+    columns = {}
+    for place, name in enumerate(names):
+        spelled = _plainly(cells[place], name in COUNTS, decimal_comma=text.layout.delimiter != ",")
+        try:
+            columns[name] = spelled.astype(float)
+        except ValueError:  # text, such as remarks or PolyBeast's tuples of returns
+            if name in NEEDED:
+                is_text = pd.to_numeric(spelled, errors="coerce").isna() & (spelled.str.lower() != "nan")
+                line = cells.index[is_text][0]
+                raise UsageError(f"{path}, line {line}: {name} is {cells[place][line]!r}, not a number") from None
+    return _in_order(pd.DataFrame(columns).drop(columns="", errors="ignore"), path)
 
 
-def _names(header: list[str]) -> list[str]:
-    return [name.lstrip("# ").lower() for name in header]
-
-
-def _with_later_names(names: list[str], path: Path) -> list[str]:
+def _fields_beside(path: Path) -> list[str]:
     """Columns that were added during a run are named only on the last line of fields.csv."""
     fields = path.with_name("fields.csv")
-    lines = fields.read_text("utf-8-sig", "replace").split() if path.name == "logs.csv" and fields.exists() else []
-    later = _names(lines[-1].split(",")) if lines else []
-    return later if later[: len(names)] == names else names
+    if path.name != "logs.csv" or not fields.exists():
+        return []
+    rows = [row for row in csv.reader(fields.read_text("utf-8-sig", "replace").splitlines()) if RETURN in row]
+    return names_in(rows[-1]) if rows else []
 
 
-def _is_text(values: tuple[str, ...]) -> bool:
-    """Such as remarks, or PolyBeast's tuples of returns."""
-    return any(values) and not any(map(_NUMBER.fullmatch, values))
+def _refuse_long_rows(rows: list[Row], width: int, path: Path, may_grow: bool) -> None:
+    """A log that gains a column keeps it to the end, so two rows that have run together stand out."""
+    lengths = pd.Series([len(row.cells) for row in rows])
+    stays = lengths <= lengths[::-1].cummin()[::-1]
+    grown = may_grow & stays & lengths.duplicated(keep=False) & (lengths[0] <= width)
+    for row, has_grown in zip(rows, grown, strict=True):
+        if any(row.cells[width:]) and not has_grown:
+            raise UsageError(f"{path}, line {row.line}: the row has {len(row.cells)} cells, for {width} columns")
 
 
-def _numbers(values: tuple[str, ...], name: str, where: str, lines: list[int], decimal_comma: bool) -> np.ndarray:
-    numbers = np.empty(len(values))
-    for index, text in enumerate(values):
-        try:
-            if name in ("step", "frames", "episodes") and _GROUPED.fullmatch(text):
-                text = text.replace(",", "").replace(".", "")  # a count has no fraction
-            numbers[index] = float((text.replace(",", ".") if decimal_comma else text) or "nan")
-        except ValueError:
-            raise UsageError(f"{where.replace('{}', str(lines[index]))}: {name} is {text!r}, not a number") from None
-    return numbers
+def _plainly(cells: pd.Series, is_count: bool, decimal_comma: bool) -> pd.Series:
+    """The cells as Python spells numbers. A count has no fraction, so its marks part thousands."""
+    cells = cells.astype(object).where(cells != "", "nan")
+    if is_count:
+        cells = cells.map(lambda cell: cell.replace(found[1], "") if (found := THOUSANDS.fullmatch(cell)) else cell)
+    return cells.str.replace(",", ".") if decimal_comma else cells
 
 
-def _in_order(columns: Columns, path: Path) -> Columns:
+def _in_order(columns: pd.DataFrame, path: Path) -> pd.DataFrame:
     """Where upstream started again under one name, the later rows replace those that they overlap."""
     frames = columns.get("step", columns.get("frames"))
     if frames is None or not np.isfinite(frames).all() or RETURN not in columns:
         raise UsageError(f"{path} needs a step or frames column with a number in every row, and a {RETURN} column")
-    if "_time" in columns and (np.diff(columns["_time"]) < 0).sum() > len(frames) / 10:
+    if "_time" in columns and (columns["_time"].diff() < 0).sum() > len(frames) / 10:
         raise UsageError(f"the rows of {path} are out of order. Sort them by _time")
-    kept = frames < np.append(np.minimum.accumulate(frames[:0:-1])[::-1], np.inf)
+    kept = frames < frames[::-1].cummin()[::-1].shift(-1, fill_value=np.inf)
     if not kept.all():
         log.info("%s starts again part of the way in: %d earlier rows are left out.", path, (~kept).sum())
-    columns = {name: values[kept] for name, values in columns.items()}
-    frames = frames[kept]
-    if frames[0] == 0 and len(frames) > 1:  # upstream counts the frames before each update
-        frames = frames + frames[1]
+    columns = columns.assign(frames=frames)[kept].reset_index(drop=True)
+    if columns["frames"][0] == 0 and len(columns) > 1:  # upstream counts the frames before each update
+        columns["frames"] += columns["frames"][1]
     if "seconds" not in columns and "_time" in columns:
         columns["seconds"] = columns["_time"] - columns["_time"][0]
-    return columns | {"frames": frames}
+    return columns

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
+from matplotlib.collections import FillBetweenPolyCollection
 from matplotlib.lines import Line2D
 
+from torchbeast_ext import notices
 from torchbeast_ext.analysis.figures import figure, figure_path
-from torchbeast_ext.analysis.runs import Group, Paths, find_groups, interval
+from torchbeast_ext.analysis.groups import Group, compared_groups, interval
+from torchbeast_ext.analysis.runs import Paths
 from torchbeast_ext.errors import UsageError, unknown
 from torchbeast_ext.notices import log
 
@@ -20,19 +23,20 @@ AXES = {"frames": "Frames", "seconds": "Seconds"}
 DASHES = ("-", "--", ":", "-.")
 
 
+@notices.shown()
 def plot(
     paths: Paths, out: str | os.PathLike[str], x: str = "frames", y: str = "return", updates: int | None = None
 ) -> Path:
     """Draw `y`, which is "return" or any logged column, against "frames" or "seconds". `updates` smooths it."""
     path = figure_path(out)
-    return draw(find_groups(paths, updates), path, x, y, updates)
+    return draw(compared_groups(paths, updates), path, x, y.lower(), updates)
 
 
 def draw(groups: list[Group], path: Path, x: str = "frames", y: str = "return", updates: int | None = None) -> Path:
     tasks, labels = list(dict.fromkeys(g.task for g in groups)), list(dict.fromkeys(g.label for g in groups))
     if x not in AXES:
         raise UsageError(f"x must be frames or seconds, not {x!r}")
-    if y not in (logged := {"return", *(name for group in groups for run in group.runs for name in run.columns)}):
+    if y not in (logged := {"return", *(name for group in groups for run in group.runs for name in run.rows.columns)}):
         raise unknown("column", y, sorted(logged))
     if len(tasks) > MAX_PANELS or len(labels) > MAX_LINES:
         raise UsageError(f"a plot holds {MAX_PANELS} tasks and {MAX_LINES} methods at most. Name fewer runs")
@@ -59,27 +63,27 @@ def _draw_group(axes: Axes, group: Group, x: str, y: str, updates: int | None, s
     """The mean and its interval, as far as every run goes. From there each goes on alone, to a dot at its end."""
     curves = []
     for run in group.runs:
-        has_it = run.frames and y in (*run.columns, "return")
+        has_it = run.frames and y in (*run.rows, "return")
         along, values = (run.curve(x), run.curve(y, updates)) if has_it else np.empty((2, 0))
         known = np.isfinite(values) & np.isfinite(along)
-        if y == "return" and "episodes" in run.columns and (full := run.window_is_full(None)).any():
-            known &= full  # the first episodes to end are the shortest, so mostly wins
         if known.any():
             curves.append((along[known], values[known]))
         else:
-            log.info("%s has no value of %s, and is left out.", run.path, y)
-    if not curves:
+            log.info("%s has no value of %s, so its group has no mean.", run.path, y)
+    if len(group.runs) == len(curves) == 1:
+        axes.plot(*curves[0], linewidth=1.3, marker="o" * (len(curves[0][0]) == 1), **style)
         return
-    first, last = max(along[0] for along, _ in curves), min(along[-1] for along, _ in curves)
-    if len(curves) == 1:
-        axes.plot(*curves[0], linewidth=1.3, **style)
-        return
-    if first <= last:
-        shared = np.linspace(first, last, POINTS)
-        samples = np.array([np.interp(shared, *curve) for curve in curves])
-        axes.plot(shared, samples.mean(0), linewidth=1.3, **style)
-        axes.fill_between(shared, *interval(samples), color=style["color"], alpha=0.2, linewidth=0)
-    if any(along[-1] > last for along, _ in curves):
+    alone_from = -math.inf
+    if len(curves) == len(group.runs):
+        first, last = max(along[0] for along, _ in curves), min(along[-1] for along, _ in curves)
+        if first <= last:
+            shared, alone_from = np.linspace(first, last, POINTS), last
+            samples = np.array([np.interp(shared, *curve) for curve in curves])
+            axes.plot(shared, samples.mean(0), linewidth=1.3, **style)
+            axes.update_datalim([(first, samples.min()), (last, samples.max())])
+            band = FillBetweenPolyCollection("x", shared, *interval(samples), color=style["color"], alpha=0.2, lw=0)
+            axes.add_collection(band, autolim=False)  # that of two seeds can be many times the curves' range
+    if any(along[-1] > alone_from for along, _ in curves):
         for along, values in curves:
-            rest = along >= last
+            rest = along >= alone_from
             axes.plot(along[rest], values[rest], linewidth=0.6, marker="o", markersize=3, markevery=[-1], **style)

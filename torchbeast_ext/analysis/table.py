@@ -1,7 +1,5 @@
 """Compares groups of runs in figures, and writes those for a terminal, a page, a spreadsheet or a paper."""
 
-import csv
-import io
 import json
 import math
 import re
@@ -9,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from tabulate import tabulate
+import pandas as pd
 
-from torchbeast_ext.analysis.runs import Group, Paths, Run, find_groups, interval
+from torchbeast_ext.analysis.groups import Group, compared_groups, interval
+from torchbeast_ext.analysis.runs import Paths, Run
 from torchbeast_ext.errors import UsageError, unknown
 
 Row = dict[str, Any]
@@ -22,99 +21,129 @@ def table(paths: Paths, at: int | None = None, solved: float | None = None, upda
 
     Args:
         paths: run folders, folders of them, and bare logs.
-        at: the budget of frames. The default is each run's own end. Runs that stopped before it are counted in
-            `short_runs`, and enter no figure but `frames_to_solve`.
-        solved: the return that solves the task. The default is a run's own `stop_at_return`.
-        updates: average the return over this many rows, and not over 100 episodes.
+        at: the budget of frames. The default is each run's own end. A run that reached its `stop_at_return` earlier
+            counts with its last figures. Any other that ended earlier enters no figure but `frames_to_solve`.
+        solved: the return that solves the task. The default is the runs' own `stop_at_return`.
+        updates: average the return over this many rows.
     """
     if (at is not None and at < 1) or (solved is not None and not math.isfinite(solved)):
         raise UsageError("at must be a number of frames from 1 up, and solved a finite return")
-    return [_row(group, at, solved, updates) for group in find_groups(paths, updates)]
+    return [_row(group, at, solved, updates) for group in compared_groups(paths, updates)]
 
 
 def _row(group: Group, at: int | None, solved: float | None, updates: int | None) -> Row:
-    whole = [run for run in group.runs if run.frames >= (at or 1)]
-    rows = [(run, np.searchsorted(run.columns["frames"], at) if at else -1) for run in whole]
-    returns = np.array([run.curve("return", updates)[row] for run, row in rows])
-    low, high = interval(returns) if len(returns) > 1 and np.isfinite(returns).all() else (math.nan, math.nan)
-    times = [_frames_to_solve(run, solved, updates) for run in group.runs]
+    counted = [run for run in group.runs if run.frames >= (at or 1) or run.stopped_at_goal]
+    each = pd.DataFrame(
+        [run.figures(at, updates) for run in counted], columns=["frames", "mean_return", "success_rate"]
+    )
+    means, returns = each.mean(skipna=False), each["mean_return"].to_numpy()
+    low, high = interval(returns) if len(returns) > 1 else (math.nan, math.nan)
+    goal, unequal_goals = _goal(group.runs, solved)
+    times = [math.nan if goal is None else run.frames_to_reach(goal, updates) for run in group.runs]
     figures = {
-        "frames": _mean([run.columns["frames"][row] for run, row in rows]),
-        "mean_return": _mean(returns),
+        "frames": means["frames"],
+        "mean_return": means["mean_return"],
         "return_low": low,
         "return_high": high,
-        "success_rate": _mean(
-            [run.columns["recent_success_rate"][row] for run, row in rows if "recent_success_rate" in run.columns]
-        ),
+        "success_rate": means["success_rate"],
         "frames_to_solve": np.median(times),
+        "frames_low": each["frames"].min(),
+        "frames_high": each["frames"].max(),
     }
     return {
         "task": group.task,
         "method": group.label,
         "runs": len(group.runs),
-        "short_runs": len(group.runs) - len(whole),
-        "solved_runs": None if np.isnan(times).any() else int(np.isfinite(times).sum()),
+        "short_runs": len(group.runs) - len(counted),
+        "solved_runs": None if goal is None else int(np.isfinite(times).sum()),
         **{name: float(value) if math.isfinite(value) else None for name, value in figures.items()},
+        "early_runs": sum(bool(run.frames < (at or 0)) for run in counted),
+        "runs_without_return": int(each["mean_return"].isna().sum()),
+        "goal": goal,
+        "unequal_goals": unequal_goals,
     }
 
 
-def _frames_to_solve(run: Run, solved: float | None, updates: int | None) -> float:
-    """Infinite for a run that never did, and nan where no return is set."""
-    goal = run.settings.get("stop_at_return") if solved is None else solved
-    if goal is None:
-        return math.nan
-    reached = run.window_is_full(updates) & (run.curve("return", updates) >= goal)
-    return run.columns["frames"][reached.argmax()] if reached.any() else math.inf
-
-
-def _mean(values: Any) -> float:
-    return float(np.mean(values)) if len(values) else math.nan
+def _goal(runs: list[Run], solved: float | None) -> tuple[float | None, bool]:
+    """The return that all the runs were free to reach, and whether their own goals differ so that there is none."""
+    goals = {run.goal for run in runs}
+    if len(goals) > 1 and (solved is None or any(run.stopped_at_goal and (run.goal or 0) < solved for run in runs)):
+        return None, True
+    return goals.pop() if solved is None else solved, False
 
 
 def formatted(rows: list[Row], style: str) -> str:
     if style == "json":
         return json.dumps(rows)
     if style == "csv":
-        writer = csv.DictWriter(text := io.StringIO(), rows[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
-        return text.getvalue().rstrip("\n")
+        return pd.DataFrame(rows, dtype=object).apply(_inert).to_csv(index=False, lineterminator="\n").rstrip("\n")
     if style not in _STYLES:
         raise unknown("format", style, [*_STYLES, "csv", "json"])
     layout, escape = _STYLES[style]
-    cells = [_in_words(row, lambda text: escape("".join(c if c.isprintable() else " " for c in text))) for row in rows]
-    shown = {title: [row[title] for row in cells] for title in cells[0] if any(row[title] for row in cells)}
-    titles = [
-        f"{title} (95% interval)" if title == "Return" and "(" in "".join(shown[title]) else title for title in shown
-    ]
-    sides = ["left" if title in ("Task", "Method") else "right" for title in shown]
-    return tabulate(shown, titles, layout, disable_numparse=True, colalign=sides)
+    names_goals = len({row["goal"] for row in rows} - {None}) > 1
+    cells = pd.DataFrame([_in_words(row, names_goals) for row in rows])
+    if any(row["return_low"] is not None for row in rows):
+        cells = cells.rename(columns={"Return": "Return (95% interval)"})
+    cells = cells.loc[:, (cells != "").any()].rename(columns=escape)
+    cells = cells.map(lambda text: escape("".join(c if c.isprintable() else " " for c in str(text))))
+    sides = ["left" if title in ("Task", "Method") else "right" for title in cells]
+    text = cells.to_markdown(index=False, tablefmt=layout, disable_numparse=True, colalign=sides)
+    for rule in ("top", "mid", "bottom") if style == "latex" else ():  # tabulate's booktabs would escape too little
+        text = text.replace(r"\hline", rf"\{rule}rule", 1)
+    return text
 
 
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    | {mark: f"{{{mark}}}" for mark in "[]*"}  # the line break before a row would take them for its own
+    | {
+        mark: f"\\text{name}{{}}"
+        for mark, name in {
+            "\\": "backslash",
+            "|": "bar",
+            "<": "less",
+            ">": "greater",
+            "~": "asciitilde",
+            "^": "asciicircum",
+            "`": "asciigrave",
+            "'": "quotesingle",
+        }.items()
+    }
+    | {'"': r'\texttt{"}'}
+)
 _STYLES: dict[str, tuple[str, Callable[[str], str]]] = {
     "terminal": ("simple", str),
     "markdown": ("github", lambda text: re.sub(r"([\\`*_\[\]<>|&~$!])", r"\\\1", text)),
-    "latex": ("latex_booktabs", str),  # tabulate escapes it
+    "latex": ("latex_raw", lambda text: re.sub(r"-(?=-)", "-{}", text.translate(_LATEX))),
 }
 
 
-def _inert(value: Any) -> Any:
+def _inert(column: pd.Series) -> pd.Series:
     """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+    return column.replace(r"^(\s*[=+@-])", r"'\1", regex=True)
 
 
-def _in_words(row: Row, escape: Callable[[str], str]) -> dict[str, str]:
+def _in_words(row: Row, names_goal: bool) -> dict[str, str]:
     def number(name: str, form: str) -> str:
         return "" if row[name] is None else format(row[name], form)
 
-    spread = f" ({number('return_low', '.3f')} to {number('return_high', '.3f')})" * (row["return_low"] is not None)
+    def span(name: str, form: str) -> str:
+        return f" ({number(f'{name}_low', form)} to {number(f'{name}_high', form)})"
+
+    kinds = {
+        "short_runs": "stopped short",
+        "early_runs": "stopped at the goal, counted as of then",
+        "runs_without_return": "with no return",
+    }
+    remarks = ", ".join(f"{row[name]} {words}" for name, words in kinds.items() if row[name])
     solved = f"{number('frames_to_solve', ',.0f') or 'not reached'} ({row['solved_runs']} of {row['runs']})"
+    solved = "" if row["goal"] is None else solved + f" to {row['goal']:g}" * names_goal
     return {
-        "Task": escape(row["task"]),
-        "Method": escape(row["method"]),
-        "Runs": f"{row['runs']}" + f" ({row['short_runs']} stopped short)" * bool(row["short_runs"]),
-        "Frames": number("frames", ",.0f"),
-        "Return": (number("mean_return", ".3f") or "none") + spread,
+        "Task": row["task"],
+        "Method": row["method"],
+        "Runs": f"{row['runs']}" + f" ({remarks})" * bool(remarks),
+        "Frames": number("frames", ",.0f") + span("frames", ",.0f") * (row["frames_low"] != row["frames_high"]),
+        "Return": (number("mean_return", ".3f") or "none") + span("return", ".3f") * (row["return_low"] is not None),
         "Success": number("success_rate", ".0%"),
-        "Frames to solve": solved * (row["solved_runs"] is not None),
+        "Frames to solve": "unequal goals" if row["unequal_goals"] else solved,
     }

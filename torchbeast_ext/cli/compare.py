@@ -31,5 +31,5 @@ def _add_shared_flags(parser: Parser) -> None:
     parser.add_argument(
         "paths", nargs="+", metavar="PATH", help="A run, a folder of runs, or a log: ours or upstream's."
     )
-    text = "Average over this many rows. [for the return: 100 episodes, or in upstream's logs 50 rows]"
-    parser.add_argument("--updates", type=int, metavar="N", help=text)
+    text = "Average over this many rows. [1, or 50 for the return in upstream's logs]"
+    parser.add_argument("--updates", type=count, metavar="N", help=text)

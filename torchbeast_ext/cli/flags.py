@@ -60,13 +60,17 @@ def add_settings(parser: Parser, fields: Mapping[str, FieldInfo], shown: Mapping
         note = "" if shown.get(name) in (None, []) else f" [{shown[name]}]"
         text, kind = ((field.description or "") + note).replace("%", "%%"), _kind_of_flag(field.annotation)
         if many and "action" not in kind:
-            kind = {"nargs": "*", "action": _SwitchValues} if "const" in kind else kind | {"nargs": "+"}
+            kind = (
+                {"nargs": "*", "action": _SwitchValues}
+                if "const" in kind
+                else kind | {"nargs": "+", "action": "extend"}
+            )
         parser.add_argument(f"--{name}", *aliases, dest=name, help=text, **kind)
 
 
 class _SwitchValues(argparse.Action):
     def __call__(self, _parser: Any, namespace: Any, values: Any, _flag: Any = None) -> None:
-        setattr(namespace, self.dest, values or [True])
+        setattr(namespace, self.dest, [*getattr(namespace, self.dest, ()), *(values or [True])])
 
 
 def _method_choice(argv: Sequence[str]) -> dict[str, Any]:

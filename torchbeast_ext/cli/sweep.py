@@ -10,14 +10,18 @@ from torchbeast_ext.cli.flags import add_settings
 from torchbeast_ext.cli.shell import Parser, with_underscores
 from torchbeast_ext.errors import TrainingError, UsageError
 from torchbeast_ext.settings import Settings
+from torchbeast_ext.sweeps import grid
 
 
 def sweep(parser: Parser, argv: Sequence[str]) -> None:
     parser.usage = "%(prog)s --savedir DIR --env ID... [--model NAME...] [--seed N...] [flags]"
     parser.epilog = "Each of train's flags takes one value or several. Run it again, and it goes on where it stopped."
     parser.add_argument("--jobs", type=int, metavar="N", help="The most runs at a time. [one for each core]")
+    text = "Settings from a TOML file, which may list cases, or from a run's meta.json. Flags win."
+    parser.add_argument("--config", metavar="FILE", help=text)
+    parser.add_argument("--polybeast", action="store_true", help="Train each run from a server, with the same results.")
     text = "Submit the runs to Slurm, with these options of sbatch. [time=60 cpus_per_task=2]"
-    parser.add_argument("--slurm", nargs="*", metavar="OPTION=VALUE", help=text)
+    parser.add_argument("--slurm", nargs="*", action="extend", metavar="OPTION=VALUE", help=text)
     fields = {name: field for cls in _settings_classes(argv) for name, field in cls.model_fields.items()}
     add_settings(parser, {name: fields[name] for name in fields if name not in ("xpid", "resume")}, {}, many=True)
     flags = parser.read(argv)
@@ -35,13 +39,18 @@ def sweep(parser: Parser, argv: Sequence[str]) -> None:
 
 
 def _settings_classes(argv: Sequence[str]) -> list[type[Settings]]:
-    """Those of the methods that `argv` names."""
+    """Those of the methods that `argv` and its config name."""
     parser = Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     for name in ("model", "preset"):
-        parser.add_argument(f"--{name}", nargs="+", default=[None])
-    parser.add_argument("--plugin", action="append", default=[])
-    choice = parser.parse_known_args([with_underscores(word) for word in argv])[0]
-    if {"-h", "--help"} & set(argv) and choice.model == choice.preset == [None]:  # help without importing torch
+        parser.add_argument(f"--{name}", nargs="+", action="extend")
+    parser.add_argument("--plugin", action="append")
+    parser.add_argument("--config")
+    choice = vars(parser.parse_known_args([with_underscores(word) for word in argv])[0])
+    if {"-h", "--help"} & set(argv) and not choice:  # help without importing torch
         return [Settings]
-    pairs = product(choice.model, choice.preset)
-    return [resolve.settings_class({"model": m, "preset": p, "plugin": choice.plugin}) for m, p in pairs]
+    config, classes = choice.pop("config", None), []
+    for case in grid.cases_of(choice, config):
+        choices = (value if isinstance(value, list) else [value] for value in (case.get("model"), case.get("preset")))
+        for model, preset in product(*choices):
+            classes.append(resolve.settings_class({"model": model, "preset": preset, "plugin": case.get("plugin", ())}))
+    return classes

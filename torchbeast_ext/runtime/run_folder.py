@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from torchbeast_ext import checkpoint
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.files import expand, opened, write_atomically
+from torchbeast_ext.runtime.log_file import Layout, LogText
 from torchbeast_ext.settings import Settings
 
 LATEST = "latest"
@@ -46,7 +47,7 @@ class RunFolder:
         self._lock = FileLock(path / ".lock", timeout=0)
         self._meta: dict[str, Any] = {}
         self._fields: list[str] = []
-        self._rows = 0
+        self._rows, self._layout = 0, Layout()
 
     @classmethod
     def claim(cls, settings: Settings) -> "RunFolder":
@@ -88,9 +89,12 @@ class RunFolder:
 
     def start(self, settings: Settings, code: dict[str, str], log_state: dict[str, Any] | None) -> None:
         """Write meta.json, and cut the log back to where the checkpoint was made."""
-        state = log_state or {"bytes": 0, "rows": 0, "fields": []}
-        if state["bytes"] > (self._log_path.stat().st_size if self._log_path.exists() else 0):
-            raise UsageError(f"{self._log_path} is shorter than it was when the checkpoint was saved")
+        state, kept = log_state or {"rows": 0, "fields": []}, b""
+        if state["rows"]:
+            if not self._log_path.exists():
+                raise UsageError(f"{self._log_path} is missing, so the run cannot go on")
+            text = LogText(self._log_path)
+            kept, self._layout = text.first(state["rows"]).encode(), text.layout
         if log_state:  # a run that goes on with other code is a seed of neither
             before = self._meta.get("code") or {"release": self._meta.get("versions", {}).get("torchbeast_ext", "")}
             code = {name: _followed(before.get(name, ""), digest) for name, digest in code.items()}
@@ -109,7 +113,8 @@ class RunFolder:
         }
         self._write_meta()
         with opened(self._log_path, "ab") as file:
-            file.truncate(state["bytes"])
+            file.write(kept[file.tell() :])  # the newline that an editor left off
+            file.truncate(len(kept))
         self._rows = state["rows"]
         self._set_fields(state["fields"])
         link = self.path.parent / LATEST
@@ -132,18 +137,15 @@ class RunFolder:
         if new := [name for name in row if name not in self._fields]:
             self._set_fields(self._fields + new)
         with opened(self._log_path, "a", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            if not self._rows:
-                writer.writerow([f"# {self._fields[0]}", *self._fields[1:]])
-            writer.writerow([row.get(name) for name in self._fields])
+            header = "" if self._rows else "# " + self._layout.line({name: name for name in self._fields})
+            file.write(header + self._layout.line(row))
         self._rows += 1
 
     def save(self, content: dict[str, Any]) -> None:
         """Write the checkpoint, once the rows that it counts on are on disk."""
         with opened(self._log_path, "ab") as file:
             os.fsync(file.fileno())
-            log_state = {"bytes": file.tell(), "rows": self._rows, "fields": self._fields}
-        checkpoint.save(self.checkpoint_path, content | {"log": log_state})
+        checkpoint.save(self.checkpoint_path, content | {"log": {"rows": self._rows, "fields": self._fields}})
 
     def finish(self, successful: bool, figures: dict[str, Any] | None) -> None:
         self._meta.update(date_end=_now(), successful=successful, final=figures)
@@ -154,6 +156,7 @@ class RunFolder:
 
     def _set_fields(self, fields: list[str]) -> None:
         self._fields = list(fields)
+        self._layout.place(fields)
         with opened(self.path / "fields.csv", "w", newline="", encoding="utf-8") as file:
             csv.writer(file, lineterminator="\n").writerow(fields)
 

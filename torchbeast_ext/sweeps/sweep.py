@@ -1,12 +1,12 @@
 """Trains every run of a grid that is not finished yet."""
 
-import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gymnasium
@@ -14,13 +14,16 @@ import gymnasium
 from torchbeast_ext import notices, registry
 from torchbeast_ext.envs.ids import find_spec
 from torchbeast_ext.errors import TrainingError, UsageError
-from torchbeast_ext.files import expand
+from torchbeast_ext.fingerprints import release
 from torchbeast_ext.notices import log
+from torchbeast_ext.resolve import resolve
 from torchbeast_ext.runtime import loop
-from torchbeast_ext.sweeps import grid, pool, slurm
+from torchbeast_ext.runtime.progress import in_words
+from torchbeast_ext.settings import ENV_SETTINGS
+from torchbeast_ext.sweeps import folders, grid, pool, slurm
 
 OUTPUT = "out.log"
-BUDGET = {"total_steps", "stop_at_return"}  # the other settings that matter are in the folder's name
+SECONDS_FOR_SERVERS = 120
 
 
 @dataclass(frozen=True)
@@ -34,21 +37,29 @@ class Sweep:
 
 
 @notices.shown()
-def sweep(given: Mapping[str, Any], jobs: int | None = None, sbatch: Mapping[str, Any] | None = None) -> Sweep:
+def sweep(
+    cases: Sequence[Mapping[str, Any]],
+    jobs: int | None = None,
+    sbatch: Mapping[str, Any] | None = None,
+    polybeast: bool = False,
+) -> Sweep:
     if jobs is not None and not 1 <= jobs <= grid.MAX_RUNS:
         raise UsageError(f"jobs must be from 1 to {grid.MAX_RUNS:,}, not {jobs}")
-    if not given.get("savedir"):
+    if not all(case.get("savedir") for case in cases):
         raise UsageError("a sweep needs --savedir, the folder for its runs")
-    runs = {expand(run["savedir"]) / run["xpid"]: run for run in grid.expand(given)}
-    specs = {env: find_spec(env) for env in {run["env"] for run in runs.values()}}
-    pending = [path for path, run in runs.items() if not _is_finished(path, run)]
-    log.info("%d runs, of which %d are finished already.", len(runs), len(runs) - len(pending))
-    if len(pending) < len(runs) and (any(registry.additions()) or given.get("plugin")):
-        log.warning("Finished runs are kept, even if your own code has changed. To redo them, use another savedir.")
-    if unequal := grid.unequal_defaults(list(runs.values())):
-        log.info("The methods' defaults differ in %s. Set those to compare them on equal terms.", ", ".join(unequal))
+    points = grid.expand(cases)
+    specs = {env: find_spec(env) for env in {point.settings.env for point in points}}
+    paths, begun = folders.assign(points)
+    left = [p for p in points if not (p in begun and folders.is_finished(paths[p], begun[p], p.settings))]
+    log.info("%d runs, of which %d are finished already.", len(points), len(points) - len(left))
+    for line in [*_notices_for_older_runs(begun), *grid.notices_for(points)]:
+        log.info("%s", line)
 
-    calls = [partial(_train, runs[path], path, registry.additions(), specs[runs[path]["env"]]) for path in pending]
+    pending, calls = [paths[point] for point in left], []
+    for point in left:
+        run = point.given | point.settings.model_dump(include=folders.BUDGET)  # in place of the saved budget
+        run |= {"xpid": paths[point].name, "resume": True}
+        calls.append(partial(_train, run, paths[point], registry.additions(), specs[run["env"]], polybeast))
     unfinished, failed = set(pending), {}
 
     def show_progress() -> None:
@@ -67,19 +78,20 @@ def sweep(given: Mapping[str, Any], jobs: int | None = None, sbatch: Mapping[str
             if isinstance(outcome, TrainingError):
                 failed[path], news = str(outcome), f"failed: {outcome}"
             else:
-                news = f"{outcome.frames:,} frames in {outcome.seconds:.1f} s, return {outcome.recent_return:.3f}"
+                news = f"{outcome.frames:,} frames in {outcome.seconds:.1f} s, {in_words(outcome.recent_return)}"
             log.info("[%d/%d] %s: %s", number, len(pending), path.name, news)
-    return Sweep([path for path in runs if path not in failed], failed)
+    return Sweep([path for path in paths.values() if path not in failed], failed)
 
 
-def _is_finished(path: Path, run: Mapping[str, Any]) -> bool:
-    with suppress(OSError, ValueError, KeyError):
-        meta = json.loads((path / "meta.json").read_bytes())
-        return meta["successful"] and all(meta["args"][name] == run[name] for name in run.keys() & BUDGET)
-    return False
+def _notices_for_older_runs(begun: dict[grid.Point, folders.Meta]) -> Iterator[str]:
+    codes = [meta.get("code", {}) for meta in begun.values()]
+    if older := sum(code.get("release") != release() for code in codes):
+        yield f"{older} of them come from another release. They are kept, and table and plot show them apart."
+    if not all(codes) and (any(registry.additions()) or any(point.settings.plugin for point in begun)):
+        yield "That release did not record your own code. If it has changed since, use another --savedir."
 
 
-def _train(run: dict[str, Any], path: Path, additions: registry.Additions, spec: Any) -> loop.Result:
+def _train(run: dict[str, Any], path: Path, additions: registry.Additions, spec: Any, polybeast: bool) -> loop.Result:
     """Runs in a worker, which is given what the caller registered."""
     registry.restore(additions)
     gymnasium.registry[spec.id] = spec
@@ -87,4 +99,15 @@ def _train(run: dict[str, Any], path: Path, additions: registry.Additions, spec:
     with (path / OUTPUT).open("a", 1, "utf-8") as file, redirect_stdout(file), redirect_stderr(file):
         log.handlers, log.propagate = [logging.StreamHandler(file)], False
         log.setLevel(logging.INFO)
-        return loop.train(run)
+        return _train_from_servers(run) if polybeast else loop.train(run)
+
+
+def _train_from_servers(run: dict[str, Any]) -> loop.Result:
+    from torchbeast_ext.remote import addresses, servers, sources
+
+    settings = resolve(run)
+    with TemporaryDirectory() as folder:
+        sockets = addresses.numbered(basename := f"unix:{folder}/env", settings.num_actors or 1, None)
+        with servers.running(sockets, settings.model_dump(include=set(ENV_SETTINGS)), settings.plugin):
+            source = sources.connect([basename], None, {}, SECONDS_FOR_SERVERS, SECONDS_FOR_SERVERS)
+            return loop.train(run | source.settings, source=source)
