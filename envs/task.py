@@ -12,7 +12,7 @@ from torchbeast_ext.envs.fields import Field, fields_of
 from torchbeast_ext.errors import UsageError
 
 Observations = dict[str, np.ndarray]
-"""[B, ...] arrays: `frame`, the fields that are read, and on request any field, and the int64 `NAME_key` that stands for it."""
+"""[B, ...] arrays: `frame` and the fields that are read. On request: any field, or the int64 `NAME_key` of one."""
 
 FrameKind = Literal["view", "cells", "symbols", "image", "planes", "vector", "words"]
 """What `frame` holds. It is the observation's main field, and all that a network of TorchBeast's reads.
@@ -56,7 +56,7 @@ class Task:
         overruled: Sequence[str],
         unread: Collection[str] = (),
     ) -> "Task":
-        """From an environment's spaces and some observations. The fields in `unread` are read if `overruled` says how."""
+        """From an environment's spaces and some observations. Fields in `unread` are read only if overruled."""
         if not isinstance(actions, spaces.Discrete):
             raise UsageError(f"only discrete actions are supported, and this environment has {actions}")
         found, named = fields_of(space, samples, overruled, unread), {entry.rpartition("=")[0] for entry in overruled}

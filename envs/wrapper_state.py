@@ -50,7 +50,7 @@ class WrapperState:
 def _attributes(owner: Any, path: str, depth: int) -> Iterator[tuple[str, Any, str, Any]]:
     """Each with its path, its owner, its name and its encoded value."""
     for name, value in vars(owner).items():
-        if name.startswith(("_saved_kwargs", "_cached_spec")):
+        if isinstance(value, str) or name.startswith(("_saved_kwargs", "_cached_spec")):
             continue
         with suppress(TypeError):
             yield f"{path}.{name}", owner, name, _encoded(value)
@@ -62,10 +62,10 @@ def _attributes(owner: Any, path: str, depth: int) -> Iterator[tuple[str, Any, s
 def _encoded(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return ["array", value.dtype.str, list(value.shape), base64.b64encode(value.tobytes()).decode()]
-    if value is None or isinstance(value, bool | int | float):
+    if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, dict):
-        return ["dict", *([key if isinstance(key, str) else _encoded(key), _encoded(x)] for key, x in value.items())]
+        return ["dict", *([_encoded(key), _encoded(x)] for key, x in value.items())]
     if type(value) in (list, tuple, set):
         return [type(value).__name__, *map(_encoded, value)]
     raise TypeError

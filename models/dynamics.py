@@ -19,13 +19,15 @@ class Embedding(nn.Module):
     The kind "whole" is the output of `with_carried`.
     """
 
-    def __init__(self, observation_shape: tuple[int, ...], kind: str, embedding_size: int, frame_field: Field) -> None:
+    def __init__(
+        self, observation_shape: tuple[int, ...], kind: str, embedding_size: int, frame_field: Field | None = None
+    ) -> None:
         super().__init__()
         self.scale = 255.0 if kind in ("view", "cells") else 0 if kind in ("symbols", "words") else 1.0
         self.feat_extract: nn.Module
         if kind == "vector":
             self.feat_extract = dense(observation_shape[0], embedding_size, embedding_size, activation=nn.ELU)
-        elif kind in ("symbols", "words"):
+        elif frame_field and kind in ("symbols", "words"):
             self.feat_extract = nn.Sequential(encoder_of(frame_field, embedding_size), nn.ELU())
         elif kind == "whole":
             encoder = WholeGridEncoder((observation_shape[0] - 1, *observation_shape[1:]))

@@ -106,7 +106,7 @@ class Reader(nn.Module):
 
 
 class OnFields(nn.Module):
-    """A network of frames [N, ...] -> [N, size], made to take a dict of all the fields. The others add to its output."""
+    """A network of frames [N, ...] -> [N, size], made to take a dict of fields. The others add to its output."""
 
     def __init__(self, network: nn.Module, reader: Reader, size: int) -> None:
         super().__init__()

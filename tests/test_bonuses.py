@@ -1,10 +1,13 @@
 import pytest
 import torch
-from support import agent_for, column, log_rows, meta, walk
+from support import agent_for, assert_same_run, column, log_rows, meta, trainer_for, walk
 from torch.nn import functional as F
 
+from torchbeast_ext import UsageError
 from torchbeast_ext.bonuses import counts
+from torchbeast_ext.bonuses.base import Bonus
 from torchbeast_ext.bonuses.icm import icm_bonus
+from torchbeast_ext.bonuses.memory import EpisodicMemory
 from torchbeast_ext.bonuses.oneride import oneride_bonus
 from torchbeast_ext.bonuses.ride import ride_bonus
 from torchbeast_ext.bonuses.rnd import rnd_bonus
@@ -117,3 +120,67 @@ def test_rnd_scores_the_true_successor_and_trains_the_predictor_alone():
     torch.testing.assert_close(reward[:, 0], (bonus.predictor(frames) - bonus.target(frames)).norm(dim=1))
     losses["rnd_loss"].sum().backward()
     assert {name.split(".")[0] for name, p in bonus.named_parameters() if p.grad is not None} == {"predictor"}
+
+
+def test_bonuses_multiply_and_add():
+    rollout = walk([1, 2, 1, 9, 2], [2, 1, 3, 2], [1, 0, 0, 1, 0], action=column(0, 1, 2, 2))
+    bonus = agent_for(model="rnd*only-episodic-counts + count", rnd_loss_coef=2).rewards.bonus
+    rnd, frames = next(bonus.children()), rollout.successor["frame"][:, 0]
+    error = (rnd.predictor(frames) - rnd.target(frames)).norm(dim=1)
+    paid, losses = bonus(rollout)
+    torch.testing.assert_close(
+        paid[:, 0], error * torch.tensor([1, 2, 1, 1]).rsqrt() + torch.tensor([1, 2, 1, 2]).rsqrt()
+    )
+    torch.testing.assert_close(losses["rnd_rnd_loss"][:, 0], 2 * error)
+
+
+def test_a_product_with_a_value_of_its_own_learns_and_resumes(train):
+    settings = {"model": "e3b*rnd", "bonus_discounting": 0.9, "bonus_episodic": False, "use_lstm": True}
+    train(**settings, total_steps=256, xpid="x")
+    assert_same_run(train(**settings, xpid="x", resume=True), train(**settings))
+    with pytest.raises(UsageError, match="Rapid is a whole agent"):
+        train(model="rnd+rapid")
+
+
+class Salary(Bonus):
+    def forward(self, rollout):
+        return torch.ones_like(rollout.reward), {}
+
+
+@pytest.mark.parametrize(("episodic", "value"), [(True, 1), (False, 2)])
+def test_the_bonus_has_its_own_discount_and_value(episodic, value):
+    """Every episode is one step, whose bonus is 1."""
+    own = {"intrinsic_reward_coef": 1, "bonus_discounting": 0.5, "bonus_episodic": episodic, "learning_rate": 0.01}
+    trainer = trainer_for(env="toys:CueVector-v0", model=f"{__name__}:Salary", **own)
+    rollout = [trainer.step()[0] for _ in range(40)][-1]
+    values = trainer.agent.critic.network(rollout.inputs)[0]["baseline"]
+    assert values.mean().item() == pytest.approx(value, abs=0.1)
+    assert torch.equal(rollout.streams["reward"], rollout.reward)
+
+
+class Rehearser(Salary):
+    def __init__(self, task, settings):
+        super().__init__(task, settings)
+        self.weight = torch.nn.Parameter(torch.zeros(()))
+
+    def updates(self, rollout):
+        for _ in range(5):
+            yield {"rehearsal_loss": self.weight * 1}
+
+
+def test_a_bonus_takes_as_many_steps_as_it_likes(train):
+    """Adam moves a weight whose gradient is constant by the learning rate at each step."""
+    result = train(model=f"{__name__}:Rehearser", bonus_learning_rate=0.1, total_steps=256)
+    assert [float(row["rehearsal_loss"]) for row in log_rows(result)] == pytest.approx([-0.2, -0.7], abs=1e-3)
+
+
+def test_the_episodic_memory_by_hand():
+    memory, inf = EpisodicMemory(capacity=2), torch.inf
+
+    def distances(starts, states, successors):
+        points = (column(*values, dtype=torch.float32)[..., None] for values in (states, successors))
+        return memory(column(*starts, dtype=torch.bool), *points)[0][:, 0].tolist()
+
+    assert distances([1, 0], [0, 10], [10, 30]) == [[10, inf], [30, 20]]
+    assert distances([0, 1], [30, 5], [31, 7]) == [[inf, 21, 1, inf], [inf, inf, inf, 2]]
+    assert distances([0], [7], [4]) == [[1, 3]]

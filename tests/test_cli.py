@@ -20,7 +20,7 @@ def monobeast(line, tmp_path, **options):
 def test_train_then_eval(tmp_path):
     out, err = run("train", "--env", ENV, "--total-steps=2e3", "--savedir", tmp_path, "--xpid", "a run", "--use-lstm")
     assert out == f"{tmp_path / 'a run'}\n"
-    assert all(words in err for words in ("compiled engine", "mission text is ignored", "frames/s", "return", "left"))
+    assert all(words in err for words in ("compiled engine", "not direction and mission", "frames/s", "return", "left"))
     assert "\r" not in err
     result = json.loads(run("eval", tmp_path / "a run", "--episodes", 7, "--json")[0])
     assert result["episodes"] == 7
@@ -47,7 +47,8 @@ def test_help_and_list_do_not_import_torch():
 
 def test_a_methods_help_shows_its_flags():
     out = " ".join(run("train", "--preset", "thesis", "--help")[0].split())
-    assert "--forward_loss_coef X The weight of the forward model's loss. [10.0]" in out
+    assert "--forward_loss_coef X The weight of the forward model's loss. [10.0, from the method oneride]" in out
+    assert "The largest gradient norm of each network. [10.0, from the preset thesis]" in out
 
 
 @pytest.mark.parametrize(

@@ -200,7 +200,7 @@ def test_subgoals_end_when_reached_at_the_limit_or_with_the_episode():
         assert torch.equal(decides[t + 1], causes.any(0))
         assert (decides[t + 1] | (subgoal[t + 1] == subgoal[t])).all()
         ages, endings = ages * ~decides[t + 1], endings + causes.sum(1).numpy()
-    assert endings.min() > 10 / 75
+    assert endings.min() >= 8  # each cause was met, about once for each environment or more
     assert torch.equal(trainer.agent._navigator_trajectories(rollout).discount == 0, decides[1:])
 
 

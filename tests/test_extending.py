@@ -17,7 +17,8 @@ from torchbeast_ext import TrainingError, UsageError
 from torchbeast_ext.analysis.attention import GLOW, Gaze
 from torchbeast_ext.bonuses.base import Bonus
 from torchbeast_ext.envs import make_vec
-from torchbeast_ext.envs.task import Task
+from torchbeast_ext.envs.batch import Request, Task
+from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.models.attention import AttentionEncoder
 from torchbeast_ext.registry import METHODS
 from torchbeast_ext.standalone import BonusWrapper, StandaloneBonus
@@ -73,7 +74,10 @@ def test_a_sweep_takes_what_the_caller_registered(tmp_path, monkeypatch):
     torchbeast_ext.register_env("Brief-v0", lambda: gym.make("CartPole-v1").unwrapped, max_episode_steps=2)
     settings = SMALL | {"env": "Brief-v0", "model": "constant", "intrinsic_reward_coef": [0.25, 0.5]}
     rows = [log_rows(path)[0] for path in torchbeast_ext.sweep(**settings, savedir=tmp_path, jobs=1).finished]
-    assert [(row["mean_intrinsic_rewards"], row["recent_return"]) for row in rows] == [("0.25", "2.0"), ("0.5", "2.0")]
+    assert [(row["mean_intrinsic_rewards"], row["mean_episode_return"]) for row in rows] == [
+        ("0.25", "2.0"),
+        ("0.5", "2.0"),
+    ]
 
 
 def test_a_users_name_wins_over_a_built_in_one_with_a_warning(train, monkeypatch, caplog):
@@ -142,7 +146,7 @@ def test_a_bonus_alone_and_as_a_wrapper_pays_what_it_pays_in_training(model):
     envs = make_vec(trainer.settings.env, 8, extras=["grid", "panorama"])
     wrapper = BonusWrapper(envs, model, **settings)
     alone = StandaloneBonus(model, wrapper.bonus.task, 8, **settings)
-    trainer.collector.envs.extras = {*trainer.collector.envs.extras, "grid"}
+    trainer.collector.envs = EnvFactory(trainer.settings.env).batch(8, Request({*trainer.agent.extras, "grid"}))
     trainer.collector.resets = 0
     trainer.collector.reset()
     wrapper.reset(seed=0)

@@ -21,8 +21,8 @@ SUITED = {
     "Discrete": "vector",
     "Vector": "vector",
     "Dict": "vector",
-    "Grid": "grid",
-    "Planes": "grid",
+    "Grid": "fields",
+    "Planes": "fields",
     "Pixels": "pixels",
 }
 
@@ -42,7 +42,7 @@ def test_each_kind_of_observation_trains(train, space, model):
         (["ImgObsWrapper"], "view", (7, 7, 3)),
         (["FullyObsWrapper"], "cells", (5, 5, 3)),
         (["RGBImgPartialObsWrapper"], "image", (3, 56, 56)),
-        (["OneHotPartialObsWrapper", "ImgObsWrapper"], "planes", (7, 7, 20)),
+        (["OneHotPartialObsWrapper", "ImgObsWrapper"], "symbols", (7, 7, 20)),
         (["FlatObsWrapper"], "vector", (2835,)),
     ],
 )
@@ -83,7 +83,10 @@ def test_a_timeout_bootstraps_from_the_last_observation(bootstrap):
     assert rollout.inputs["frame"].flatten().tolist() == [0, 1, 2, 0, 1]
     assert rollout.successor["frame"].flatten().tolist() == [1, 2, 3, 1]
     assert rollout.inputs["done"].flatten().tolist() == [True, False, False, True, False]
-    value = agent.actor.policy({"frame": torch.full((1, 1, 1), 3.0), "done": torch.zeros(1, 1)})[0]["baseline"].item()
+    with torch.no_grad():
+        value = agent.actor.policy({"frame": torch.full((1, 1, 1), 3.0), "done": torch.zeros(1, 1)})[0][
+            "baseline"
+        ].item()
     batch = agent.trajectories(rollout)
     assert batch.reward.flatten().tolist() == pytest.approx([1, 1, 1 + 0.99 * value * (bootstrap is None), 1])
     assert batch.discount.flatten().tolist() == pytest.approx([0.99, 0.99, 0, 0.99])
@@ -95,7 +98,7 @@ def test_a_timeout_bootstraps_from_the_last_observation(bootstrap):
         ("raise", 0, "KeyError: 'the spring broke' .*toys.py"),
         ("raise", 2, "KeyError: 'the spring broke' .*toys.py"),
         ("die", 2, "worker died with exit code -9"),
-        ("nan", 0, "loss is nan"),
+        ("nan", 0, "gave a reward of nan"),
     ],
 )
 def test_a_fault_stops_the_run_and_keeps_the_checkpoint(train, tmp_path, fault, workers, cause):
@@ -109,9 +112,9 @@ def test_a_fault_stops_the_run_and_keeps_the_checkpoint(train, tmp_path, fault, 
 
 @pytest.mark.parametrize(("episodic_life", "lives"), [(True, [5, 4, 3, 2, 1, 5]), (False, [5, 5])])
 def test_an_atari_episode_is_a_life_or_a_game(episodic_life, lives):
-    env = EnvFactory("BreakoutNoFrameskip-v4", episodic_life=episodic_life).single(Request())
+    env = EnvFactory("BreakoutNoFrameskip-v4", episodic_life=episodic_life).make_env()
     for episode, expected in enumerate(lives):
-        assert env.reset(seed=None if episode else 1)[0]["frame"].shape == (4, 84, 84)
+        assert env.reset(seed=None if episode else 1)[0].shape == (4, 84, 84)
         assert env.unwrapped.ale.lives() == expected
         while not env.step(1)[2]:
             pass

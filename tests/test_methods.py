@@ -353,7 +353,7 @@ def test_an_agent_that_reads_the_grid_asks_for_it(train):
     agent = torchbeast_ext.load(train(model="amigo"))
     seen, _ = torchbeast_ext.envs.make_vec(agent.settings.env, 3, extras=["grid"]).reset(seed=0)
     assert agent.act(seen["image"], True, grid=seen["grid"]).shape == (3,)
-    with pytest.raises(UsageError, match="also reads the grid"):
+    with pytest.raises(UsageError, match="grid of each observation is needed"):
         agent.act(seen["image"], True)
     with pytest.raises(UsageError, match="reads grids of"):
         agent.evaluate(env="MiniGrid-Empty-5x5-v0")

@@ -23,7 +23,7 @@ def test_the_folder_is_torchbeasts(train, tmp_path, monkeypatch):
     assert (path / "fields.csv").read_text() == f"{header[2:]}\n"
     assert [(row["# _tick"], row["step"]) for row in log_rows(path)] == [(str(i), str(128 * i + 128)) for i in range(5)]
     assert "hunter2" not in (path / "meta.json").read_text()
-    assert meta(path).items() >= {"env": {}, "successful": True, "format_version": 1, "xpid": path.name}.items()
+    assert meta(path).items() >= {"env": {}, "successful": True, "format_version": 2, "xpid": path.name}.items()
     assert meta(path)["args"] == saved(path)["flags"]
     assert "feat_extract.0.weight" in saved(path)["model_state_dict"]
     assert (path.parent / "latest").resolve() == path.resolve()

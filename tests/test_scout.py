@@ -60,9 +60,10 @@ def test_the_noisy_tv_pays_nothing():
 
 
 def test_the_fade_by_hand():
-    fade, done = Fade(), column(1, 1, 0, 1, 1, dtype=torch.bool)
-    assert fade(rollout_of({"done": done & False})) == 1
-    assert fade(rollout_of({"done": done}, reward=column(0.5, 9, -1, 30))) == 1 - (0.5 + 0 + 1) / 3
+    fade, ends = Fade(), {"done": torch.ones(26, 2, dtype=torch.bool)}
+    steps = {"episode_step": torch.ones(25, 2), "score": torch.tensor([0.5, torch.nan]).expand(25, 2)}
+    assert fade(rollout_of(ends, **steps)) == 1  # 50 episodes are too few
+    assert fade(rollout_of(ends, **steps)) == 1 - 0.5 / 2
 
 
 def test_rewards_shrink_only_when_returns_are_large():
@@ -93,7 +94,7 @@ def test_imitation_keeps_only_wins_across_rollouts():
     for keys, done, action, reward, step in parts:
         assert imitation.losses(1)["imitation_loss"] == 0
         inputs = {"frame_key": column(*keys), "done": column(*done, dtype=torch.bool)}
-        rollout = rollout_of(inputs, action=column(*action), reward=column(*reward), episode_step=column(*step))
+        rollout = rollout_of(inputs, action=column(*action), score=column(*reward), episode_step=column(*step))
         imitation.record(rollout, inputs)
     assert imitation.store["action"][: imitation.steps_stored].tolist() == [3, 4]
     assert imitation.losses(0.5)["imitation_loss"].item() == pytest.approx(0.5 * 0.1 * np.log(7))
@@ -174,9 +175,10 @@ def test_scout_is_the_default_and_solves(tmp_path, name, goal, budget):
     assert torchbeast_ext.load(run).evaluate().mean_return > goal - 0.05
 
 
-def test_dense_rewards_switch_the_bonus_and_imitation_off(train):
-    last = log_rows(train(env="CartPole-v1"))[-1]
-    assert float(last["mean_intrinsic_rewards"]) == float(last["imitation_loss"]) == 0
+def test_without_a_success_the_bonus_stays_on_and_nothing_is_cloned(train):
+    last = log_rows(train(env="CartPole-v1", total_steps=4000))[-1]
+    assert float(last["recent_return"]) > 1
+    assert (last["fade"], last["recent_success_rate"], float(last["imitation_loss"])) == ("1.0", "nan", 0)
 
 
 def test_another_method_can_use_the_fade_and_imitation(train):

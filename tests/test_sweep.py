@@ -218,16 +218,6 @@ def test_on_slurm_a_job_that_is_warned_saves_and_is_requeued(tmp_path):
     assert [int(row["step"]) for row in log_rows(folder)] == list(range(1024, 10**6 + 1024, 1024))
 
 
-def test_tensorboard_has_each_row_once_after_a_resumption(train):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    train(tensorboard=True, xpid="x", total_steps=256)
-    folder = train(xpid="x", resume=True)
-    events = EventAccumulator(str(folder.path)).Reload().Scalars("total_loss")
-    assert [event.step for event in events] == [128, 256, 384, 512, 640]
-    assert [event.value for event in events] == pytest.approx([float(row["total_loss"]) for row in log_rows(folder)])
-
-
 def test_wandb_gets_the_log_and_no_environment_variable(train, tmp_path, monkeypatch):
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path), "SECRET": "hunter2"}
     for name, value in offline.items():

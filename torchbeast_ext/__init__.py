@@ -55,9 +55,10 @@ __all__ = [
 
 def train(**settings: Any) -> "Result":
     """Train an agent. The keywords are the flags of `torchbeast-ext train`, such as `env`, `model` and `seed`."""
+    from torchbeast_ext.config_file import with_config
     from torchbeast_ext.runtime import loop
 
-    return loop.train(settings)
+    return loop.train(with_config(settings))
 
 
 def sweep(

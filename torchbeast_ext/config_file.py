@@ -3,17 +3,26 @@
 import json
 import os
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.files import expand
 from torchbeast_ext.plugins import refuse_code_in
-from torchbeast_ext.resolve import ALIASES
+from torchbeast_ext.resolve import ALIASES, LISTS, normalise, settings_class
 
 CASES, ABOUT = "case", "about"  # a sweep's list of tables, and the user's own remarks
 OF_THE_FOLDER = {"savedir", "xpid", "resume"}
-NAMES = {"env", "model", "preset", "plugin", "wrapper", "savedir"}  # these are used before pydantic checks them
+NAMES = {
+    "env",
+    "model",
+    "preset",
+    "plugin",
+    "wrapper",
+    "field",
+    "savedir",
+}  # these are used before pydantic checks them
 
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -35,6 +44,21 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     if not (isinstance(cases, list) and cases and all(isinstance(case, dict) for case in cases)):
         raise UsageError(f"in {file}, each case must be a [[{CASES}]] table")
     return _settings(content, file) | {CASES: [_settings(case, file) for case in cases]}
+
+
+def with_config(given: Mapping[str, Any]) -> dict[str, Any]:
+    """One run's settings: those `given`, over those of the file that they name under `config`."""
+    given = dict(given)
+    if (path := given.pop("config", None)) is None:
+        return given
+    found = {name: value for name, value in read_config(path).items() if name != ABOUT}
+    if several := [name for name, value in found.items() if isinstance(value, list) and name not in (*LISTS, *given)]:
+        raise UsageError(f"{path} gives several values of {several[0]}. Run it with sweep")
+    merged = normalise(found) | normalise(given)
+    if merged.get("model") != found.get("model"):  # as in a sweep, another method skips the settings that it lacks
+        lacking = settings_class(normalise(found)).model_fields.keys() - settings_class(merged).model_fields.keys()
+        return {name: value for name, value in merged.items() if name in given or name not in lacking}
+    return merged
 
 
 def _from_meta(meta: Any, file: Path) -> dict[str, Any]:

@@ -16,7 +16,7 @@ def _from_1(saved: Checkpoint) -> None:
     if flags["num_levels"] and flags["env_seed"] is None:
         flags["env_seed"] = (4 * flags["seed"] + 1) * 2**22
 
-    flags.setdefault("plugin", [])
+    flags |= {"plugin": [], "device": "auto"} | flags
     task, saved["code"] = saved["task"], {}
     task["world"] = "minigrid" if task["is_minigrid"] else "general"
     read_as = {"vector": "flat", "planes": "bounded", "image": "pixels"}.get(task["kind"], "symbols")

@@ -23,6 +23,7 @@ ADJUSTABLE = {
     *("tensorboard", "wandb", "bfloat16"),
 }
 INCIDENTAL = ADJUSTABLE - {"lr_horizon", "bfloat16"}  # runs that differ in these alone learn the same
+LISTS = ("wrapper", "plugin", "field")  # one run's value is a list
 NO_PRESET = "none"  # for a launcher, which would otherwise pick one
 VTRACE_DEFAULTS = {"epochs": 1, "entropy_cost": 0.001}
 
@@ -45,28 +46,30 @@ def settings_class(given: Mapping[str, Any]) -> type[Settings]:
     return cls
 
 
-def defaults(given: Mapping[str, Any]) -> dict[str, tuple[Any, str]]:
-    """Each default under `given`, and whose it is: "method" or "preset". A preset replaces the method's `defaults`."""
+def preset_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    if not (preset := PRESETS.get(given.get("preset", ""))):
+        return {}
+    sees_all = _is_on(given.get("use_fullobs_policy"))  # as in RIDE: nothing is hidden from it, so it needs no memory
+    return preset.defaults | preset.by_method.get(method_name(given), {}) | ({"use_lstm": False} if sees_all else {})
+
+
+def defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    """What lies under the user's settings: a preset's defaults, and under those the method's.
+
+    The method's are the ones that its settings declare, and where no preset is named, its `defaults`.
+    """
     fields, method = settings_class(given).model_fields, METHODS.load(method_name(given))
-    own = {name: field.default for name, field in fields.items() if not field.is_required()}
-    presets: dict[str, Any] = {}
-    if preset := PRESETS.get(given.get("preset", "")):
-        presets = preset.defaults | preset.by_method.get(method_name(given), {})
-        if _is_on(given.get("use_fullobs_policy")):  # as in RIDE: nothing is hidden from it, so it needs no memory
-            presets["use_lstm"] = False
-    else:
-        own |= getattr(method, "searched", method.defaults)  # a bonus may give them either name
-    if (own | presets | dict(given))["learner"] == "vtrace":
+    own, preset = {name: f.default for name, f in fields.items() if not f.is_required()}, preset_defaults(given)
+    own |= {} if preset else getattr(method, "searched", method.defaults)  # a bonus may give them either name
+    if (own | preset | dict(given))["learner"] == "vtrace":
         own |= {n: x for n, x in VTRACE_DEFAULTS.items() if fields[n].default == Settings.model_fields[n].default}
-    return {n: (presets[n], "preset") if n in presets else (own[n], "method") for n in fields if n in own}
+    return {name: preset.get(name, own[name]) for name in fields if name in own}
 
 
 def resolve(given: Mapping[str, Any]) -> Settings:
     """The settings of a new run."""
     given = normalise(given)
-    values: dict[str, Any] = (
-        {name: value for name, (value, _) in defaults(given).items()} | given | {"model": method_name(given)}
-    )
+    values: dict[str, Any] = defaults(given) | given | {"model": method_name(given)}
     # A default gives way where it would clash with what was asked for. `_number` leaves bad values to the check.
     if "num_envs" not in given and (_number(values["batch_size"]) > values["num_envs"] or given.get("preset")):
         values["num_envs"] = values["batch_size"]
@@ -117,7 +120,7 @@ def normalise(given: Mapping[str, Any]) -> dict[str, Any]:
             raise UsageError(f"{name} takes a name. Give your class one with torchbeast_ext.register_{kind}(name, cls)")
     if values.get("preset") == NO_PRESET:
         values["preset"] = None
-    for name in ("wrapper", "plugin", "field"):
+    for name in LISTS:
         if isinstance(values.get(name), str):
             values[name] = [values[name]]
     if "plugin" in values:

@@ -141,7 +141,7 @@ class Settings(BaseModel):
     learner: Literal["ppo", "vtrace"] = "ppo"
     """The rule that updates the policy."""
     batch_size: PositiveInt = 16
-    """Each gradient step learns from this many environments' worth of a rollout."""
+    """A rollout is cut into equal minibatches, each with the steps of this many environments at most."""
     minibatches: Annotated[int, Field(ge=1, le=1024)] = 1
     """Without an LSTM, PPO splits that again, into this many steps."""
     epochs: Annotated[int, Field(ge=1, le=1000)] = 2

@@ -1,42 +1,34 @@
 """Whether an environment of one of `minigrid`'s classes is still the task that the engine knows."""
 
 import inspect
-import sys
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from minigrid.core.actions import Actions
+from minigrid.core.grid import Grid
+from minigrid.core.world_object import WorldObj
+from minigrid.minigrid_env import MiniGridEnv
 
 from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.envs.engine.batch import CompiledBatch
 from torchbeast_ext.envs.task import Task
 
 Patch = tuple[type, str, Any]  # a class of `minigrid`'s, the name of a method, and what has replaced it
-MODULES = ("minigrid.core.", "minigrid.minigrid_env", "minigrid.envs.")
 CHECKED_STEPS = 40
 
 
 def patches() -> list[Patch]:
-    modules = [module for name, module in sorted(sys.modules.items()) if name.startswith(MODULES)]
-    classes = [
-        (cls, module)
-        for module in modules
-        for cls in vars(module).values()
-        if type(cls) is type or inspect.isabstract(cls) or (inspect.isclass(cls) and issubclass(cls, gym.Env))
-        if cls.__module__ == module.__name__ and not hasattr(cls, "__dataclass_fields__")
-    ]
-    return [
-        (cls, name, method)
-        for cls, module in classes
-        for name, method in vars(cls).items()
-        if callable(method) and not inspect.isclass(method) and not _is_defined_there(method, cls, name, module)
-    ]
+    classes: list[type] = [Grid, WorldObj, MiniGridEnv]
+    for cls in classes:
+        classes += [child for child in cls.__subclasses__() if child.__module__.startswith("minigrid.")]
+    methods = ((cls, name, method) for cls in classes for name, method in vars(cls).items() if callable(method))
+    return [patch for patch in methods if not (inspect.isclass(patch[2]) or _is_original(*patch))]
 
 
-def _is_defined_there(method: Any, cls: type, name: str, module: Any) -> bool:
+def _is_original(cls: type, name: str, method: Any) -> bool:
     code = getattr(getattr(method, "__func__", method), "__code__", None)
-    return code is not None and (code.co_filename, code.co_qualname) == (module.__file__, f"{cls.__name__}.{name}")
+    return code is not None and (code.co_filename, code.co_qualname) == (inspect.getfile(cls), f"{cls.__name__}.{name}")
 
 
 def apply(changes: list[Patch]) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 
@@ -115,10 +115,10 @@ class FlatAgent(Agent):
 
 class ImpalaSettings(Settings):
     learner: Literal["ppo", "vtrace"] = "vtrace"
-    fade: bool = True
 
 
 class Impala(FlatAgent):
     """The environment's reward alone. With `learner="ppo"` this is plain PPO."""
 
     Settings = ImpalaSettings
+    defaults: ClassVar[dict[str, Any]] = {"fade": True}  # for any self-imitation

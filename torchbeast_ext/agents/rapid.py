@@ -37,8 +37,6 @@ def clones_in(rollout_number: int, progress: float) -> bool:
 
 
 class RapidSettings(Settings):
-    fade: bool = True
-
     local_weight: NonNegativeFloat = 0.1
     """The weight in an episode's score of its share of distinct views. Its return has 1."""
     global_weight: NonNegativeFloat = 0.001
@@ -91,7 +89,7 @@ class Rapid(FlatAgent):
     """No intrinsic reward. Cloning shares the learner's optimiser, and its gradient is not clipped."""
 
     Settings = RapidSettings
-    defaults: ClassVar[dict[str, Any]] = {"discounting": 0.95, "max_clone_steps": 32}
+    defaults: ClassVar[dict[str, Any]] = {"fade": True, "discounting": 0.95, "max_clone_steps": 32}
     settings: RapidSettings
 
     def __init__(self, task: Task, settings: RapidSettings) -> None:

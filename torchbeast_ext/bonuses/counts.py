@@ -20,7 +20,7 @@ class CountSettings(BonusSettings):
     authors_key: ClassVar[str] = "grid"
 
     count_key: str | None = None
-    """What makes two states the same: grid, position, observation or a field. In MiniGrid the default is the authors'."""
+    """What makes two states the same: grid, position, observation or a field. MiniGrid's default is the authors'."""
 
     def for_task(self, task: Task) -> dict[str, object]:
         key = self.count_key or (self.authors_key if task.is_minigrid and not task.offers("state") else "observation")

@@ -44,7 +44,7 @@ class EmbeddingBonus(Bonus):
         return make_network(name, self.task, self.settings, **offered | more)
 
     def state_network(self, name: str | Callable[..., nn.Module], **more: object) -> nn.Module:
-        """One that maps `Transitions.states` to [N, D]. It is written for frames, and the other fields are joined in."""
+        """One that maps `Transitions.states` to [N, D]. It is written for frames; the other fields are joined in."""
         task, network = self.task, self.network(name, **more)
         is_ours = type(network).__module__.startswith("torchbeast_ext.")
         if not (task.others or (task.has_numbers and self.settings.normalise_numbers and is_ours)):

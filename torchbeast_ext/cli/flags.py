@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 
 from torchbeast_ext import plugins, resolve
 from torchbeast_ext.cli.shell import Parser, count, with_underscores
+from torchbeast_ext.config_file import with_config
 from torchbeast_ext.notices import log
 from torchbeast_ext.settings import Settings
 
@@ -32,10 +33,7 @@ def read_flags(parser: Parser, argv: Sequence[str], defaults_for: Callable[[dict
     helping = bool({"-h", "--help"} & set(argv))
     quick = helping and not (choice.get("model") or choice.get("preset"))  # help without importing torch
     cls = Settings if quick else resolve.settings_class(choice)
-    owners = {} if quick else {"method": resolve.method_name(choice), "preset": f"--preset {choice.get('preset')}"}
-    found = {} if quick else resolve.defaults(choice) | {name: (value, "") for name, value in choice.items()}
-    shown = {n: f"{x}, from {owners[whose]}" if whose else x for n, (x, whose) in found.items() if x not in (None, [])}
-    shown |= {"model": owners.get("method")}
+    shown = {} if quick else _defaults_in_words(choice)
     add_settings(parser, cls.model_fields, shown)
     idle = {name: why for name, why in (IDLE_FLAGS | IDLE_SWITCHES).items() if name not in cls.model_fields}
     for name in idle:
@@ -45,7 +43,9 @@ def read_flags(parser: Parser, argv: Sequence[str], defaults_for: Callable[[dict
     parser.add_argument("--fix_seed", action="store_true", help="RIDE's way to say --num_levels 1.")
     parser.add_argument("--disable_cuda", action="store_const", dest="device", const="cpu", help="--device cpu.")
 
-    given = parser.read(argv)
+    parser.add_argument("--config", metavar="FILE", help="Settings from a TOML file or a run's meta.json. Flags win.")
+
+    given = with_config(parser.read(argv))
     if given.pop("fix_seed", False):
         given = {"num_levels": 1, "env_seed": 1} | given
     elif "env_seed" in given and "num_levels" not in given:
@@ -54,6 +54,13 @@ def read_flags(parser: Parser, argv: Sequence[str], defaults_for: Callable[[dict
         log.info("--%s has no effect: %s.", name, idle[name])
         del given[name]
     return given
+
+
+def _defaults_in_words(choice: Mapping[str, Any]) -> dict[str, Any]:
+    method, preset = resolve.method_name(choice), resolve.preset_defaults(choice)
+    known = {name: value for name, value in resolve.defaults(choice).items() if value not in (None, [])}
+    whose = {name: f"the preset {choice['preset']}" if name in preset else f"the method {method}" for name in known}
+    return {name: f"{value}, from {whose[name]}" for name, value in known.items()} | dict(choice) | {"model": method}
 
 
 def add_settings(parser: Parser, fields: Mapping[str, FieldInfo], shown: Mapping[str, Any], many: bool = False) -> None:
@@ -88,11 +95,11 @@ class _SwitchValues(argparse.Action):
 def _method_choice(argv: Sequence[str]) -> dict[str, Any]:
     """The flags that decide which other flags exist, and what their defaults are."""
     parser = Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-    for name in ("model", "preset", "learner", "savedir", "xpid"):
+    for name in ("model", "preset", "learner", "savedir", "xpid", "config"):
         parser.add_argument(f"--{name}")
     parser.add_argument("--plugin", action="append")
     parser.add_argument("--resume", action="store_true")
-    choice = vars(parser.parse_known_args([with_underscores(word) for word in argv])[0])
+    choice = with_config(vars(parser.parse_known_args([with_underscores(word) for word in argv])[0]))
     if choice.get("resume"):
         from torchbeast_ext.runtime.run_folder import saved_settings
 

@@ -17,6 +17,7 @@ from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.notices import log
 from torchbeast_ext.registry import METHODS, POLICIES
+from torchbeast_ext.resolve import defaults
 from torchbeast_ext.runtime.seeds import first_level_seed
 from torchbeast_ext.runtime.threads import torch_threads
 from torchbeast_ext.settings import ENV_SETTINGS, UPSTREAM, Settings
@@ -59,13 +60,13 @@ def check_code(saved: dict[str, str], code: dict[str, str], env: str, is_named: 
 
 def unused_settings(agent: Agent, source: EnvSource, asked: Mapping[str, Any], settings: Settings) -> dict[str, str]:
     """Those of the settings `asked` for that do not apply to this run, each with the reason."""
-    reasons = settings.unused(source.task)
+    reasons, usual = settings.unused(source.task), defaults(dict(settings))
     for part in agent.modules():
         reasons |= getattr(part, "unused_settings", {})
     for name, value in asked.items():
         if value not in (None, "auto", *UPSTREAM, getattr(settings, name)) and name not in ("model", "plugin"):
             reasons[name] = f"this task and method need it to be {getattr(settings, name)}"
-    return {name: reasons[name] for name in asked if name in reasons}
+    return {name: reasons[name] for name in asked if name in reasons and asked[name] != usual.get(name)}
 
 
 def make_agent(task: Task, settings: Settings) -> Agent:

@@ -60,6 +60,7 @@ class LogText:
         start, match = next(((n, m) for n, line in enumerate(self.lines) if (m := _HEADER.search(line))), (0, None))
         if match is None:
             raise UsageError(f"{path} has no header with a {RETURN} column")
+        self._header = start
         delimiter = match[1] or match[2]
         header, *rows = self._rows_from(start, delimiter)
         names = names_in(header.cells)
@@ -85,6 +86,11 @@ class LogText:
         cells = ("".join(row.cells[lowered.index(name) :][:1]) for row in self.rows)
         cells = (re.sub(r"\D" if THOUSANDS.fullmatch(cell) else r"[.,]0*$", "", cell) for cell in cells)
         return [int(cell) if cell.isdecimal() else None for cell in cells]
+
+    def with_header(self, layout: Layout) -> str:
+        """The text under the names of `layout`, which has gained columns."""
+        header = "# " + layout.line({name: name for name in layout.names})
+        return "".join([*self.lines[: self._header], header, *self.lines[self._header + 1 :]])
 
     def first(self, count: int) -> str:
         """The text up to the end of row `count`. It refuses to leave out anything but the later rows of the run."""

@@ -134,8 +134,12 @@ class RunFolder:
 
     def log(self, row: dict[str, Any]) -> None:
         row = {"_tick": self._rows, "_time": time.time(), **row}
+        if self._rows and "learning_rate" not in self._fields:
+            del row["learning_rate"]  # a log of format 1 keeps its columns
         if new := [name for name in row if name not in self._fields]:
             self._set_fields(self._fields + new)
+            if self._rows:
+                write_atomically(self._log_path, LogText(self._log_path).with_header(self._layout).encode())
         with opened(self._log_path, "a", newline="", encoding="utf-8") as file:
             header = "" if self._rows else "# " + self._layout.line({name: name for name in self._fields})
             file.write(header + self._layout.line(row))

@@ -94,9 +94,11 @@ class TrainedAgent:
         if env is None:
             build.check_code(self._code, code_of(settings, factory.code), settings.env, is_named=False)
         if factory.task.world != task.world and env is None:
-            factory = EnvFactory(**options | {"world": task.world})
+            options["world"] = task.world
+            factory = EnvFactory(**options)
         if factory.task != task and factory.task.kind == task.kind == "view":
-            factory = EnvFactory(**options | {"view_size": task.observation_shape[0]})  # the size that it knows
+            options["view_size"] = task.observation_shape[0]  # the size that it knows
+            factory = EnvFactory(**options)
         factory.task = build.same_task(task, factory.task)
         factory.check(Request(self.agent.actor.extras))
         if "grid" in self.agent.actor.extras and factory.task.grid_shape != task.grid_shape:
@@ -107,7 +109,7 @@ class TrainedAgent:
         """The environment's own actions [B], for your own loop. The agent remembers each episode between calls.
 
         Args:
-            frames: a vector environment's observations, as it gives them. Where the agent reads one field, that will do.
+            frames: a vector environment's observations, as it gives them. Or the one field that the agent reads.
             done: [B] or one bool: which observations start an episode. All do on the first call.
             reward: [B] or one number: the rewards that came with them.
             greedy: take the likeliest actions.

@@ -12,11 +12,10 @@ from typing import Any
 
 from torchbeast_ext.config_file import ABOUT, CASES, read_config
 from torchbeast_ext.errors import UsageError, unknown
-from torchbeast_ext.resolve import INCIDENTAL, defaults, normalise, resolve, settings_class
+from torchbeast_ext.resolve import INCIDENTAL, LISTS, defaults, normalise, resolve, settings_class
 from torchbeast_ext.settings import Settings
 
 MAX_RUNS = 10_000
-LISTS = ("wrapper", "plugin")  # one run's value is a list already
 LONGEST_NAME = 120
 
 
