@@ -2,52 +2,57 @@
 
 import copy
 import re
+import textwrap
 from collections import deque
+from collections.abc import Callable
+from pathlib import Path
 from statistics import fmean
+from typing import Any, cast
 
 import numpy as np
 import torch
+from minigrid.minigrid_env import MiniGridEnv
 
 from torchbeast_ext.agents.base import core_state
 from torchbeast_ext.agents.csg.actor import GENERATOR_CORE
 from torchbeast_ext.agents.csg.subgoals import AHEAD, FAR, HAND
 from torchbeast_ext.analysis.episodes import episodes
 from torchbeast_ext.analysis.explain import explain
+from torchbeast_ext.analysis.figures import figure
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.models.layers import fixed_weights
 from torchbeast_ext.runtime.collector import Collector
 from torchbeast_ext.runtime.player import Player
 
-LEVELS = 500
-SEED = 1000
+TrainedAgent = Any  # the checks reach into parts that only these methods have
+Figures = dict[str, float]
+LEVELS, SEED = 500, 1000
 
 
-def readability(agent, levels=LEVELS):
+def readability(agent: TrainedAgent, levels: int = LEVELS) -> Figures:
     stories = explain(agent, levels, SEED)
     subgoals = [subgoal for story in stories for subgoal in story["subgoals"]]
     wins = [story["subgoals"] for story in stories if story["return"] > 0]
     return {
         "sub-goals reached": fmean(subgoal["outcome"] == "reached" for subgoal in subgoals),
         "sub-goals an episode": len(subgoals) / levels,
-        "wins that name key, door, goal": fmean(names_key_door_goal(win, agent.settings.env) for win in wins)
-        if wins
-        else 0,
+        "wins that name key, door, goal": fmean([names_key_door_goal(win, agent.settings.env) for win in wins] or [0]),
     }
 
 
-def names_key_door_goal(subgoals, env):
+def names_key_door_goal(subgoals: list[dict[str, Any]], env: str) -> bool:
     """Whether sub-goals that were reached name the key, then the door, then the goal: in KeyCorridor, the ball."""
     texts = iter(subgoal["text"] for subgoal in subgoals if subgoal["outcome"] == "reached")
     last = "ball|finish the task" if "KeyCorridor" in env else "go to the goal"
     return all(any(re.search(pattern, text) for text in texts) for pattern in ("key", "door", last))
 
 
-def feasible(env, actor, limit):
+def feasible(env: Any, actor: Any, limit: int) -> np.ndarray:
     """The sub-goals that a walk of under `limit` steps can reach, with at most one interaction, as its last step."""
     space, choices = actor.space, actor.generator.possible()
     start = (*map(int, env.agent_pos), int(env.agent_dir))
-    twin, found = copy.deepcopy(env), set()
+    twin, found = copy.deepcopy(env), set[int]()
     depth, queue = {start: 0}, deque([start])
     while queue:
         pose = queue.popleft()
@@ -73,7 +78,7 @@ def feasible(env, actor, limit):
     return np.array(sorted(found - set(already)), int)
 
 
-def faithfulness(agent, levels=LEVELS):
+def faithfulness(agent: TrainedAgent, levels: int = LEVELS) -> Figures:
     """On each level, impose one feasible sub-goal at the generator's first, second or third choice."""
     actor, rng, trials = agent.agent.actor, np.random.default_rng(SEED), []
     for episode in episodes(agent, levels, SEED):
@@ -81,7 +86,7 @@ def faithfulness(agent, levels=LEVELS):
         while not episode.over and not (episode.choosing and len(episode.subgoals) == own_choices):
             episode.decide()
             episode.advance()
-        options = [] if episode.over else feasible(episode.env.unwrapped, actor, agent.settings.goal_steps_max)
+        options: Any = [] if episode.over else feasible(episode.env.unwrapped, actor, agent.settings.goal_steps_max)
         if not len(options):
             continue
         is_far = actor.space.zone[options] == FAR
@@ -98,7 +103,7 @@ def faithfulness(agent, levels=LEVELS):
             episode.advance()
         unlikely = logits.softmax(-1).flatten()[subgoal] < 0.01
         trials.append((episode.subgoals[-1].outcome == "reached", actor.space.zone[subgoal] == FAR, bool(unlikely)))
-    reached, far, unlikely = np.array(trials).T
+    reached, far, unlikely = np.array(trials, bool).reshape(-1, 3).T
     return {
         "imposed and reached": reached.mean(),
         "… in hand or ahead": reached[~far].mean(),
@@ -107,28 +112,24 @@ def faithfulness(agent, levels=LEVELS):
     }
 
 
-def random_subgoals(agent, levels=LEVELS):
+def subgoal_checks(agent: TrainedAgent, levels: int = LEVELS) -> Figures:
     returns = []
-    for episode in episodes(agent, levels // 5, SEED):
+    for episode in episodes(agent, max(levels // 5, 1), SEED):
         episode.player.state["random_share"].fill_(1)
         episode.finish()
         returns.append(episode.total_reward)
-    return {"return with random sub-goals": fmean(returns)}
-
-
-def subgoal_checks(agent, levels=LEVELS):
-    return readability(agent, levels) | faithfulness(agent, levels) | random_subgoals(agent, levels)
+    return readability(agent, levels) | faithfulness(agent, levels) | {"return with random sub-goals": fmean(returns)}
 
 
 class Fidget(Player):
-    def act(self):
+    def act(self) -> dict[str, torch.Tensor]:
         intended = super().act()["action"]
         slips = torch.rand(intended.shape, generator=self.generator) < 0.25
         self.last_action = torch.where(slips, torch.randint(7, intended.shape, generator=self.generator), intended)
         return {"action": self.last_action, "intended": intended}
 
 
-def noise_checks(agent, levels=128):
+def noise_checks(agent: TrainedAgent, levels: int = 128) -> Figures:
     """Scores the steps of the trained agent, with a quarter of its actions replaced by random ones."""
     settings = agent.settings.model_copy(update={"num_envs": levels, "unroll_length": 140, "seed": SEED})
     player = Fidget(agent.agent.actor, settings.num_envs, torch.Generator().manual_seed(SEED))
@@ -148,11 +149,38 @@ def noise_checks(agent, levels=128):
     }
     if hasattr(bonus, "imagine"):
         views = frames[noisy][torch.linspace(0, noisy.sum() - 1, 50).long()].repeat_interleave(100, dim=0)
-        imagined = bonus.imagine(views, torch.full((len(views),), codes.DROP))[views[..., 0] == codes.BALL].view(
-            -1, 100, 3
-        )
+        imagined = bonus.imagine(views, torch.full((len(views),), codes.DROP))
+        imagined = imagined[views[..., 0] == codes.BALL].view(-1, 100, 3)
         is_ball = imagined[..., 0] == codes.BALL
         counts = torch.stack([(is_ball & (imagined[..., 1] == colour)).sum(1) for colour in range(codes.NUM_COLOURS)])
         figures["samples that keep the ball"] = is_ball.float().mean().item()
         figures["colours in 100 samples"] = (counts > 0).sum(0).float().mean().item()
     return figures
+
+
+def draw_subgoals(agent: TrainedAgent, path: Path, levels: int = 3, most: int = 6) -> None:
+    """For the first evaluation levels: the frame at which each sub-goal is set, and the last."""
+    stories = []
+    for episode in episodes(agent, levels):
+        story, core = [], cast(MiniGridEnv, episode.env.unwrapped)
+        while not episode.over:
+            choosing = episode.choosing
+            episode.decide()
+            if choosing:
+                story.append((core.get_frame(True, 24), f"step {episode.steps}: {episode.subgoals[-1].text}"))
+            episode.advance()
+        last = core.get_frame(True, 24), f"step {episode.steps}: return {episode.total_reward:.2f}"
+        stories.append([*story[: most - 1], last])
+    across = max(map(len, stories))
+    with figure(path, 1.7 * across, 1.9 * levels) as drawn:
+        for row, story in enumerate(stories):
+            for place, (picture, caption) in enumerate(story, row * across + 1):
+                axes = drawn.add_subplot(levels, across, place, xticks=[], yticks=[], xlabel=textwrap.fill(caption, 26))
+                axes.imshow(picture)
+
+
+CHECKS: dict[str, Callable[..., Figures]] = {
+    "readability": readability,
+    "subgoals": subgoal_checks,
+    "noise": noise_checks,
+}

@@ -7,6 +7,7 @@ It runs in that library's own environment. Each episode appends its time, length
 import os
 import sys
 import time
+from typing import Any
 from unittest.mock import Mock
 
 import gymnasium as gym
@@ -17,13 +18,13 @@ FOR_EVER = 10**10
 
 
 class Recorded(gym.Wrapper):
-    def reset(self, **options):
+    def reset(self, **options: Any) -> Any:
         self.length, self.total = 0, 0.0
         return self.env.reset(**options)
 
-    def step(self, action):
+    def step(self, action: Any) -> Any:
         _, reward, terminated, truncated, _ = result = self.env.step(action)
-        self.length, self.total = self.length + 1, self.total + reward
+        self.length, self.total = self.length + 1, self.total + float(reward)
         if terminated or truncated:
             os.write(episodes, f"{time.time()} {self.length} {self.total}\n".encode())
         return result
@@ -33,15 +34,15 @@ episodes = os.open(os.path.join(FOLDER, "episodes"), os.O_WRONLY | os.O_APPEND |
 
 
 class FlatView(gym.ObservationWrapper):
-    def __init__(self, env):
+    def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.observation_space = gym.spaces.Box(0, 10, (147,))
 
-    def observation(self, observation):
+    def observation(self, observation: Any) -> np.ndarray:
         return observation["image"].ravel().astype(np.float32)
 
 
-def make_env(*_, **__):
+def make_env(*_: Any, **__: Any) -> gym.Env:
     if not ENV.startswith("MiniGrid"):
         return Recorded(gym.make(ENV))
     from minigrid.envs import MultiRoomEnv
@@ -49,7 +50,7 @@ def make_env(*_, **__):
     return Recorded(FlatView(MultiRoomEnv(7, 7, 4) if "N7-S4" in ENV else gym.make(ENV)))
 
 
-def stable_baselines3():
+def stable_baselines3() -> None:
     """RL Zoo's settings for MiniGrid."""
     import torch
     from stable_baselines3 import PPO
@@ -63,7 +64,7 @@ def stable_baselines3():
     agent.learn(FOR_EVER)
 
 
-def sample_factory():
+def sample_factory() -> None:
     """It has no settings for MiniGrid, so these are its defaults, with a worker for each core."""
     from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
     from sample_factory.envs.env_utils import register_env
@@ -73,15 +74,14 @@ def sample_factory():
     flags = f"--env=task --device=cpu --seed={SEED} --use_rnn=False --num_workers={workers} --num_envs_per_worker=16"
     if MATCHED:
         flags += " --encoder_mlp_layers 64 64 --nonlinearity=tanh --actor_critic_share_weights=False --rollout=32"
-        flags += (
-            " --batch_size=512 --num_batches_per_epoch=2 --num_epochs=2 --learning_rate=2e-3 --normalize_input=False"
-        )
+        flags += " --batch_size=512 --num_batches_per_epoch=2 --num_epochs=2 --learning_rate=2e-3"
+        flags += " --normalize_input=False"
     words = [*flags.split(), f"--train_dir={FOLDER}"]
     register_env("task", make_env)
     run_rl(parse_full_cfg(parse_sf_args(words)[0], words))
 
 
-def rlexplore():
+def rlexplore() -> None:
     """RIDE on rllte's PPO, both with their defaults."""
     sys.modules["torchvision"] = sys.modules["torchvision.transforms"] = Mock()  # for image noise, which is not used
     from rllte.agent import PPO
@@ -89,7 +89,8 @@ def rlexplore():
     from rllte.xplore.reward import RIDE
 
     os.chdir(FOLDER)
-    envs = Gymnasium2Torch(gym.wrappers.RecordEpisodeStatistics(gym.vector.SyncVectorEnv([make_env] * 8)), "cpu")
+    vector: Any = gym.vector.SyncVectorEnv([make_env] * 8)  # before Gymnasium 1.0, any wrapper took one
+    envs = Gymnasium2Torch(gym.wrappers.RecordEpisodeStatistics(vector), "cpu")
     agent = PPO(envs, seed=SEED)
     agent.set(reward=RIDE(envs))
     agent.train(FOR_EVER)

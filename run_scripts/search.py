@@ -2,31 +2,33 @@
 
 From SEARCH_START, it tries the first seven CHANGES that apply to the method, and keeps each that raises the score by
 more than MARGIN. The outcome is the method's `searched` attribute, which is empty if no trial scored even that much.
-Run it again, and it goes on where it stopped.
+Run it again, and it goes on where it stopped. A method whose trials come from other code is searched again.
 """
 
 import argparse
 import json
-import statistics
-import sys
-from functools import partial
+from statistics import fmean
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import records
-import tables
-from cases import Case, minigrid
-from trial import train
 
+from torchbeast_ext.analysis.runs import Run, find_runs
 from torchbeast_ext.bonuses.base import SEARCH_START
+from torchbeast_ext.cli.shell import command
+from torchbeast_ext.errors import TrainingError
+from torchbeast_ext.fingerprints import release
 from torchbeast_ext.registry import METHODS
 from torchbeast_ext.resolve import defaults
-from torchbeast_ext.sweeps.pool import call_each
+from torchbeast_ext.sweeps.sweep import sweep
 
 SEARCHED = [model for model in METHODS if model not in ("scout", "csg")]  # those two have their own pages
 SEED, TRIALS, MARGIN = 100, 8, 0.02
 TASKS = [("MultiRoom-N7-S4", 0.7, 300_000), ("KeyCorridorS3R2", 0.85, 600_000), ("ObstructedMaze-1Dl", 0.85, 600_000)]
 BETA = "intrinsic_reward_coef"
 OWN_SCALE = {"amigo": {"normalise_bonus": False, BETA: 1.0}}  # its bonus is the student's whole task
-CHANGES = [
+CHANGES: list[dict[str, Any]] = [
     {BETA: 3},  # times the start's
     {BETA: 0.3},
     {"discounting": 0.99},
@@ -43,53 +45,48 @@ CHANGES = [
 ]
 
 
-def unsearched(model):
-    """Settings that undo a method's searched defaults."""
-    method = METHODS.load(model)
-    return {name: method.Settings.model_fields[name].default for name in method.searched}
-
-
-def score(model, trial, settings, task, goal, budget):
+def score(run: Run) -> float:
     """The mean, over the budget, of the recent return as a share of the goal. It is 1 from when that is reached."""
-    case = Case(minigrid(task), goal, budget, f"{model} {trial}", {"model": model} | unsearched(model) | settings)
-    result = train(case, SEED, records.ROOT / "runs" / "search")
-    shares = [min(value / goal, 1) for value in result.curve()]
-    area = statistics.fmean(share if share > 0 else 0 for share in shares) * result.frames
-    return (area + max(budget - result.frames, 0)) / max(budget, result.frames)
+    budget, shares = run.settings["total_steps"], np.nan_to_num(run.curve() / run.goal).clip(0, 1)
+    return round((shares.mean() * run.frames + max(budget - run.frames, 0)) / max(budget, run.frames), 3)
 
 
-def search(model):
-    known = defaults({"model": model}).keys()
+def search(model: str, jobs: int | None) -> pd.DataFrame:
+    method, known = METHODS.load(model), set(defaults({"model": model}))
     if not known & {"embedding", "gan_encoder"}:
         known -= {"bonus_learning_rate"}  # it has no networks
+    shared = {"model": model, "seed": SEED, "savedir": str(records.ROOT / "runs" / "search" / release())}
+    shared |= {name: method.Settings.model_fields[name].default for name in method.searched}
+    cases = [shared | {"env": f"MiniGrid-{t}-v0", "stop_at_return": goal, "total_steps": n} for t, goal, n in TASKS]
     start = {name: value for name, value in (SEARCH_START | OWN_SCALE.get(model, {})).items() if name in known}
-    best, best_score, rows = start, 0, []
+    best, best_score, rows = start, 0.0, []
     for trial, change in enumerate([{}, *(change for change in CHANGES if change.keys() <= known)][:TRIALS], 1):
-        settings = best | {
-            name: round(value * start[BETA], 6) if name == BETA else value for name, value in change.items()
-        }
-        scores = {task: round(score(model, trial, settings, task, *rest), 3) for task, *rest in TASKS}
-        if kept := (mean := statistics.fmean(scores.values())) > best_score + MARGIN:
+        settings = best | change | ({BETA: round(change[BETA] * start[BETA], 6)} if BETA in change else {})
+        if (result := sweep([case | settings for case in cases], jobs)).failed:
+            raise TrainingError(f"trial {trial} of {model} failed")
+        scores = dict(zip((task for task, *_ in TASKS), map(score, runs := find_runs(result)), strict=True))
+        if kept := (mean := fmean(scores.values())) > best_score + MARGIN:
             best, best_score = settings, mean
-        rows.append({"variant": model, "seed": SEED, "trial": trial, "settings": json.dumps(settings)})
-        rows[-1] |= scores | {"score": round(mean, 3), "kept": kept}
-    return rows
+        resolved = records.digest({run.settings["env"]: records.stamp(run.settings, run.code) for run in runs})
+        row = {"variant": model, "seed": SEED, "release": release(), "resolved": resolved, "trial": trial}
+        rows.append(row | {"settings": json.dumps(settings), **scores, "score": round(mean, 3), "kept": kept})
+    return pd.DataFrame(rows)
 
 
-def main():
+def best_settings() -> dict[str, Any]:
+    """Of each method's last trial that the search kept."""
+    kept = records.read("search").query("kept")
+    return dict(zip(kept.variant, map(json.loads, kept.settings), strict=True))
+
+
+if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=SEARCHED)
     parser.add_argument("--jobs", type=int, help="The most runs at a time.")
     options = parser.parse_args()
-    done = {row["variant"] for row in records.read("search")}
-    for _, rows in call_each([partial(search, m) for m in options.models if m not in done], options.jobs):
-        if isinstance(rows, Exception):
-            sys.exit(str(rows))
-        records.add("search", rows)
-    for model, row in tables.best_trials().items():
-        differs = json.loads(row["settings"]) != METHODS.load(model).searched
-        print(model, row["score"], row["settings"], "(not its defaults yet)" * differs)
-
-
-if __name__ == "__main__":
-    main()
+    with command():
+        for model in options.models:
+            if set((done := records.read("search")).release[done.variant == model]) != {release()}:
+                records.write("search", pd.concat([done[done.variant != model], search(model, options.jobs)]))
+    for model, found in best_settings().items():
+        print(model, json.dumps(found), "(not its defaults yet)" * (found != METHODS.load(model).searched))

@@ -34,10 +34,13 @@ def read_log(path: Path) -> pd.DataFrame:
         try:
             columns[name] = spelled.astype(float)
         except ValueError:  # text, such as remarks or PolyBeast's tuples of returns
+            is_number = pd.to_numeric(spelled, errors="coerce").notna()
+            line = cells.index[~is_number & (spelled.str.lower() != "nan")][0]
+            fault = f"{path}, line {line}: {name} is {cells[place][line]!r}, not a number"
             if name in NEEDED:
-                is_text = pd.to_numeric(spelled, errors="coerce").isna() & (spelled.str.lower() != "nan")
-                line = cells.index[is_text][0]
-                raise UsageError(f"{path}, line {line}: {name} is {cells[place][line]!r}, not a number") from None
+                raise UsageError(fault) from None
+            if is_number.any():
+                log.info("%s. The column is left out.", fault)
     return _in_order(pd.DataFrame(columns).drop(columns="", errors="ignore"), path)
 
 
@@ -62,7 +65,7 @@ def _refuse_long_rows(rows: list[Row], width: int, path: Path, may_grow: bool) -
 
 def _plainly(cells: pd.Series, is_count: bool, decimal_comma: bool) -> pd.Series:
     """The cells as Python spells numbers. A count has no fraction, so its marks part thousands."""
-    cells = cells.astype(object).where(cells != "", "nan")
+    cells = cells.where(cells != "", "nan").str.replace("−", "-")
     if is_count:
         cells = cells.map(lambda cell: cell.replace(found[1], "") if (found := THOUSANDS.fullmatch(cell)) else cell)
     return cells.str.replace(",", ".") if decimal_comma else cells
