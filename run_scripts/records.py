@@ -18,6 +18,7 @@ from torchbeast_ext.analysis.coverage import MEASURES, coverage
 from torchbeast_ext.analysis.runs import RECENT, THESIS_UPDATES, Run
 from torchbeast_ext.files import write_atomically
 from torchbeast_ext.fingerprints import release
+from torchbeast_ext.notices import log
 from torchbeast_ext.resolve import INCIDENTAL
 from torchbeast_ext.runtime.trained import TrainedAgent
 from torchbeast_ext.sweeps import folders, grid
@@ -30,6 +31,7 @@ QUICK = {"seed": 1, "total_steps": 1600, "hidden_size": 16, "batch_size": 8, "nu
 KEY, UPSTREAM = ["task", "variant", "seed"], "upstream's code"
 IN_EVERY_ROW = ["seed", "solved_at", "frames", "train_return", "eval_return"]  # any other number is a check
 POINTS = 80  # of a recorded curve, evenly spaced up to the run's end
+foresee = folders.Foresight()
 
 
 @cache
@@ -73,16 +75,16 @@ def write(name: str, rows: pd.DataFrame, folder: Path = PUBLISHED) -> None:
 
 def stale(points: list[Point], recorded: pd.DataFrame) -> list[Point]:
     """Those whose row is missing, or was made by other code or other settings than the present ones."""
-    stamps, foresee = set(recorded[[*KEY, "release", "resolved"]].itertuples(False, None)), folders.Foresight()
+    stamps = set(recorded[[*KEY, "release", "resolved"]].itertuples(False, None))
     return [p for p in points if (*key_of(p).values(), *stamp(**foresee(p.settings)).values()) not in stamps]
 
 
 def run_of(point: Point, runs: Iterable[Run]) -> Run | None:
     """A finished run that has what the case gives, and no setting by which another case departs from that."""
     given = {"preset": None, "stop_at_return": None} | point.given
-    kin = [p for name in EXPERIMENTS for p in points_of(name) if p.settings.env == point.settings.env]
-    others = [(name, value) for p in kin for name, value in p.given.items() if name not in (*given, "plugin")]
-    departures = [(name, value) for name, value in others if getattr(point.settings, name, value) != value]
+    own, cases = foresee(point.settings)["args"], (p.given for name in EXPERIMENTS for p in points_of(name))
+    kin = (case for case in cases if all(case.get(name) == given[name] for name in ("env", "model", "preset")))
+    departures = [(name, case[name]) for case in kin for name in case.keys() - given if case[name] != own[name]]
     fitting = (
         run
         for run in runs
@@ -124,6 +126,7 @@ def from_play(point: Point, run: Run, quick: bool) -> dict[str, float]:
     kept = run.path / f"played-{run.frames:.0f}-{checks}-{levels}.json".replace("-None", "")
     with suppress(FileNotFoundError):
         return json.loads(kept.read_bytes())
+    log.info("Playing %s", run.path)
     agent = torchbeast_ext.load(run.path, point.settings.plugin)
     figures = {"eval_return": agent.evaluate(2 if quick else 500, point.settings.seed).mean_return}
     if checks:

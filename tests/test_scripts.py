@@ -48,7 +48,7 @@ def test_the_tables_in_the_docs_are_the_committed_results():
     for page in publish.PAGES:
         assert publish.with_current_tables(page.read_text()) == page.read_text(), page
     for name in EXPERIMENTS.keys() - UNPUBLISHED:
-        ours = [key for key in records.read(name)[KEY].to_numpy().tolist() if UPSTREAM not in key]
+        ours = [key for key in records.read(name)[KEY].to_numpy().tolist() if records.UPSTREAM not in key]
         assert sorted(ours) == sorted([*key_of(point).values()] for point in points_of(name)), name
     assert {point.settings.model for point in points_of("methods")} == set(METHODS)
 
@@ -77,6 +77,7 @@ def test_the_papers_experiments_run_and_are_recorded(tmp_path):
     for name in OF_THE_PAPERS:
         points = points_of(name, quick=True)
         section = out.partition(f"## {name}: {len(points)} runs recorded\n")[2].partition("##")[0]
+        assert "Made by release" in section, name
         assert all(p.about.get("published", "") in section for p in points), name
         assert records.stale(points, records.read(name, tmp_path)) == []
     assert len(list(tmp_path.glob("*.png"))) == 9
@@ -112,14 +113,13 @@ def test_publishing_trains_again_what_other_code_or_settings_made(tmp_path):
 
 def test_a_run_is_recorded_under_its_own_case_alone(tmp_path):
     whole, *ablated = points_of("scout-ablation", quick=True)[:8]
-    no_fade = next(point for point in ablated if point.about["label"] == "no fade")
-    runs = find_runs(torchbeast_ext.train(**no_fade.given, savedir=tmp_path))
-    assert [point for point in (whole, *ablated) if records.run_of(point, runs)] == [no_fade]
-    assert (
-        records.stale([no_fade], pd.DataFrame([key_of(no_fade) | records.stamp(runs[0].settings, runs[0].code)])) == []
-    )
-    older = records.stamp(runs[0].settings, runs[0].code | {"release": "0.1.0"})
-    assert records.stale([no_fade], pd.DataFrame([key_of(no_fade) | older])) == [no_fade]
+    no_notes = next(point for point in ablated if point.about["label"] == "no notes")  # it has another case's policy
+    (trained,) = find_runs(torchbeast_ext.train(**no_notes.given, savedir=tmp_path))
+    assert records.run_of(no_notes, [trained]) is trained
+    assert not any(records.run_of(point, [trained]) for point in (whole, *ablated) if point is not no_notes)
+    for code, stale in [({}, []), ({"release": "0.1.0"}, [no_notes]), ({"parts": "other"}, [no_notes])]:
+        row = key_of(no_notes) | records.stamp(trained.settings, trained.code | code)
+        assert records.stale([no_notes], pd.DataFrame([row])) == stale
 
 
 @pytest.mark.parametrize("words", [["nothing"], ["scout", "--jobs"], ["scout", "--quick", "--publish"], []])
