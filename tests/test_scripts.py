@@ -80,7 +80,7 @@ def test_the_papers_experiments_run_and_are_recorded(tmp_path):
         assert "Made by release" in section, name
         assert all(p.about.get("published", "") in section for p in points), name
         assert records.stale(points, records.read(name, tmp_path)) == []
-    assert len(list(tmp_path.glob("*.png"))) == 9
+    assert len(list(tmp_path.glob("*.png"))) == 11
 
 
 def test_a_script_trains_through_polybeast_resumes_and_takes_upstreams_runs(tmp_path):
