@@ -15,15 +15,15 @@ from minigrid.minigrid_env import MiniGridEnv
 
 from torchbeast_ext.agents.base import core_state
 from torchbeast_ext.agents.csg.actor import GENERATOR_CORE
-from torchbeast_ext.agents.csg.subgoals import AHEAD, FAR, HAND
 from torchbeast_ext.analysis.episodes import episodes
 from torchbeast_ext.analysis.explain import explain
 from torchbeast_ext.analysis.figures import figure
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import Request
-from torchbeast_ext.models.layers import fixed_weights
+from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.runtime.collector import Collector
 from torchbeast_ext.runtime.player import Player
+from torchbeast_ext.worlds.minigrid.subgoals import AHEAD, FAR, HAND
 
 TrainedAgent = Any  # the checks reach into parts that only these methods have
 Figures = dict[str, float]

@@ -3,13 +3,19 @@
 import glob
 import importlib
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import gymnasium
+
+from torchbeast_ext import registry
 from torchbeast_ext.errors import UsageError, describe
+
+_REGISTERED: dict[str, list[dict[str, Any]]] = {}  # by each plugin
 
 
 def located(plugins: Iterable[str | os.PathLike[str]]) -> list[str]:
@@ -29,7 +35,7 @@ def load(plugins: Iterable[str]) -> list[ModuleType]:
             sys.path.append(str(file.parent))
         importlib.invalidate_caches()
         try:
-            module = importlib.import_module(file.stem if file else plugin)
+            module = _imported(file.stem if file else plugin)
         except UsageError:
             raise
         except Exception as error:
@@ -38,6 +44,19 @@ def load(plugins: Iterable[str]) -> list[ModuleType]:
             raise UsageError(f"the plugin {file} has the name of another module. Rename the file")
         modules.append(module)
     return modules
+
+
+def _imported(name: str) -> ModuleType:
+    """What it registered is registered again, since another plugin may have taken those names in the meantime."""
+    tables: list[dict[str, Any]] = [gymnasium.registry, *registry.ALL]
+    if name not in sys.modules:
+        importlib.import_module("minigrid")  # or its ids would count as the plugin's
+        before, _ = [dict(table) for table in tables], importlib.import_module(name)
+        pairs = zip(tables, before, strict=True)
+        _REGISTERED[name] = [{key: x for key, x in new.items() if x is not old.get(key)} for new, old in pairs]
+    for table, entries in zip(tables, _REGISTERED.get(name, ()), strict=False):
+        table.update(entries)
+    return sys.modules[name]
 
 
 def merged(recorded: Iterable[str], given: Iterable[str | os.PathLike[str]]) -> list[str]:
@@ -50,7 +69,8 @@ def merged(recorded: Iterable[str], given: Iterable[str | os.PathLike[str]]) -> 
 def refuse_code_in(folder: Path, settings: Mapping[str, Any]) -> None:
     """A saved run may name modules to import, but not ones that came with it, as it may be a stranger's."""
     values = [name for value in settings.values() for name in (value if isinstance(value, list) else [value])]
-    modules = [value.partition(":")[0] for value in values if isinstance(value, str) and ":" in value]
+    names = (name for value in values if isinstance(value, str) for name in re.split(r" *[*+] *", value))
+    modules = [name.partition(":")[0] for name in names if ":" in name]
     for name in map(str, [*modules, *settings.get("plugin", ())]):
         parts = [name] if name.endswith(".py") else name.split(".")
         for path in (Path(*parts[:length]).resolve() for length in range(1, len(parts) + 1)):
