@@ -1,7 +1,7 @@
 """The search behind each method's defaults: 8 short trials. It records them in results/search.csv.
 
 From SEARCH_START, it tries the first seven CHANGES that apply to the method, and keeps each that raises the score by
-more than MARGIN. The outcome is the method's `searched` attribute, which is empty if no trial scored even that much.
+more than MARGIN. The outcome is the method's `defaults` attribute, which is empty if no trial scored even that much.
 Run it again, and it goes on where it stopped. A method whose trials come from other code is searched again.
 """
 
@@ -56,7 +56,7 @@ def search(model: str, jobs: int | None) -> pd.DataFrame:
     if not known & {"embedding", "gan_encoder"}:
         known -= {"bonus_learning_rate"}  # it has no networks
     shared = {"model": model, "seed": SEED, "savedir": str(records.ROOT / "runs" / "search" / release())}
-    shared |= {name: method.Settings.model_fields[name].default for name in method.searched}
+    shared |= {name: method.Settings.model_fields[name].default for name in method.defaults}
     cases = [shared | {"env": f"MiniGrid-{t}-v0", "stop_at_return": goal, "total_steps": n} for t, goal, n in TASKS]
     start = {name: value for name, value in (SEARCH_START | OWN_SCALE.get(model, {})).items() if name in known}
     best, best_score, rows = start, 0.0, []
@@ -89,4 +89,8 @@ if __name__ == "__main__":
             if set((done := records.read("search")).release[done.variant == model]) != {release()}:
                 records.write("search", pd.concat([done[done.variant != model], search(model, options.jobs)]))
     for model, found in best_settings().items():
-        print(model, json.dumps(found), "(not its defaults yet)" * (found != METHODS.load(model).searched))
+        print(
+            model,
+            json.dumps(found),
+            "(not its defaults yet)" * bool(found.items() - METHODS.load(model).defaults.items()),
+        )

@@ -66,7 +66,9 @@ def test_a_table_says_what_made_each_of_its_rows():
 
 def test_each_methods_defaults_are_what_the_search_found():
     assert Counter(records.read("search").variant) == dict.fromkeys(search.SEARCHED, search.TRIALS)
-    assert search.best_settings() == {m: METHODS.load(m).searched for m in METHODS if METHODS.load(m).searched}
+    for model in search.SEARCHED:
+        found, defaults = search.best_settings().get(model, {}), METHODS.load(model).defaults
+        assert defaults in (found, found | {"fade": True}), model  # those without a bonus fade their imitation
 
 
 def test_the_papers_experiments_run_and_are_recorded(tmp_path):
