@@ -334,6 +334,12 @@ def test_a_group_has_no_mean_while_a_run_has_no_return(tmp_path, lines_of):
     assert lines_of(tmp_path) == [[0.25, 0.5], [0.75, 1]]
 
 
+def test_runs_that_have_only_their_last_return_are_drawn_as_dots(tmp_path, lines_of):
+    for seed, last in enumerate([0.5, 1]):
+        our_run(tmp_path / str(seed), ["nan", last], seed=seed)
+    assert lines_of(tmp_path) == [[0.5], [1]]
+
+
 def test_a_seed_that_solved_the_task_before_the_budget_counts(tmp_path):
     for seed, recent in enumerate([[1], [0, 0.25, 0.5, 0.75], [0.5]]):
         our_run(tmp_path / str(seed), recent, seed=seed, stop_at_return=0.9)

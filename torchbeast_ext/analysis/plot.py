@@ -76,7 +76,7 @@ def _draw_group(axes: Axes, group: Group, x: str, y: str, updates: int | None, s
     alone_from = -math.inf
     if len(curves) == len(group.runs):
         first, last = max(along[0] for along, _ in curves), min(along[-1] for along, _ in curves)
-        if first <= last:
+        if first < last:
             shared, alone_from = np.linspace(first, last, POINTS), last
             samples = np.array([np.interp(shared, *curve) for curve in curves])
             axes.plot(shared, samples.mean(0), linewidth=1.3, **style)
