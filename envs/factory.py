@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from torchbeast_ext import randomness
+from torchbeast_ext.config.registry import WORLDS, WRAPPERS
 from torchbeast_ext.envs import atari
 from torchbeast_ext.envs.adapter import Adapter
 from torchbeast_ext.envs.batch import EnvBatch, EnvSource, Request
@@ -24,8 +24,8 @@ from torchbeast_ext.envs.gym_batch import GymBatch
 from torchbeast_ext.envs.ids import OLD_API, find_spec
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError, describe
-from torchbeast_ext.fingerprints import fingerprint
-from torchbeast_ext.registry import WORLDS, WRAPPERS
+from torchbeast_ext.system import randomness
+from torchbeast_ext.system.fingerprints import fingerprint
 
 Wrapper = Callable[[gym.Env], gym.Env]
 TRIAL_STEPS = 16

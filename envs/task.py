@@ -128,7 +128,7 @@ class Task:
 
     def _key(self, name: str, seen: Observations) -> np.ndarray:
         """Beside a grid, numbers are left out of the frame's key: a clock among them would make every state new."""
-        from torchbeast_ext.hashing import hash_rows  # Numba loads only when it is needed
+        from torchbeast_ext.system.hashing import hash_rows  # Numba loads only when it is needed
 
         if name != "frame":
             is_cell = name == "position" and seen[name].shape[1:] == (2,) and seen[name].dtype == np.int64

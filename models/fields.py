@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from torchbeast_ext import replicas
 from torchbeast_ext.envs.fields import Field
 from torchbeast_ext.models.convolutions import GridConvolutions, PixelConvolutions
 from torchbeast_ext.models.layers import Linear, SparseLinear
+from torchbeast_ext.system import replicas
 
 LARGEST_DENSE = 256  # cells; a larger grid goes through convolutions
 FEWEST_SYMBOLS, MOST_ROWS = 256, 2**14  # of a table. Beyond it, symbols share rows

@@ -16,9 +16,9 @@ import torch
 from timing import TRAIN, command_seconds, python_rate, train
 
 import torchbeast_ext
-from torchbeast_ext.cores import usable_cores
-from torchbeast_ext.fingerprints import release
-from torchbeast_ext.registry import METHODS
+from torchbeast_ext.config.registry import METHODS
+from torchbeast_ext.system.cores import usable_cores
+from torchbeast_ext.system.fingerprints import release
 
 FAMILIES = """MultiRoom-N2-S4-v0 MultiRoom-N6-v0 MultiRoom-N12-S10-v0 MultiRoomNoisyTV-N7-S4-v0 KeyCorridorS3R3-v0
 ObstructedMaze-1Dl-v0 ObstructedMaze-Full-v1 DoorKey-8x8-v0 DoorKey-Rand-10x10-v0 LavaCrossingS9N1-v0

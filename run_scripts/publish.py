@@ -18,9 +18,9 @@ from torchbeast_ext.analysis import plot
 from torchbeast_ext.analysis.groups import Group, interval
 from torchbeast_ext.analysis.runs import Run, find_runs
 from torchbeast_ext.cli.shell import command
+from torchbeast_ext.config.registry import METHODS
 from torchbeast_ext.errors import UsageError, unknown
-from torchbeast_ext.fingerprints import release
-from torchbeast_ext.registry import METHODS
+from torchbeast_ext.system.fingerprints import release
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 Cells = Callable[[pd.DataFrame], dict[str, str]]  # from the rows of one case

@@ -16,13 +16,13 @@ import pandas as pd
 import torchbeast_ext
 from torchbeast_ext.analysis.coverage import MEASURES, coverage
 from torchbeast_ext.analysis.runs import RECENT, THESIS_UPDATES, Run
-from torchbeast_ext.files import write_atomically
-from torchbeast_ext.fingerprints import release
-from torchbeast_ext.notices import log
-from torchbeast_ext.resolve import INCIDENTAL
+from torchbeast_ext.config.resolve import INCIDENTAL
 from torchbeast_ext.runtime.trained import TrainedAgent
+from torchbeast_ext.saving.files import write_atomically
 from torchbeast_ext.sweeps import folders, grid
 from torchbeast_ext.sweeps.grid import Point
+from torchbeast_ext.system.fingerprints import release
+from torchbeast_ext.system.notices import log
 
 ROOT = Path(__file__).resolve().parent.parent
 PUBLISHED = ROOT / "results"

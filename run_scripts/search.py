@@ -17,11 +17,11 @@ import records
 from torchbeast_ext.analysis.runs import Run, find_runs
 from torchbeast_ext.bonuses.base import SEARCH_START
 from torchbeast_ext.cli.shell import command
+from torchbeast_ext.config.registry import METHODS
+from torchbeast_ext.config.resolve import defaults
 from torchbeast_ext.errors import TrainingError
-from torchbeast_ext.fingerprints import release
-from torchbeast_ext.registry import METHODS
-from torchbeast_ext.resolve import defaults
 from torchbeast_ext.sweeps.sweep import sweep
+from torchbeast_ext.system.fingerprints import release
 
 SEARCHED = [model for model in METHODS if model not in ("scout", "csg")]  # those two have their own pages
 SEED, TRIALS, MARGIN = 100, 8, 0.02

@@ -13,8 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 import torchbeast_ext
-from torchbeast_ext import cores
 from torchbeast_ext.runtime import devices
+from torchbeast_ext.system import cores
 
 FAR, aten = "far", torch.ops.aten
 

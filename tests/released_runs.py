@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 import torchbeast_ext
-from torchbeast_ext.presets import PRESETS
-from torchbeast_ext.registry import METHODS
+from torchbeast_ext.config.presets import PRESETS
+from torchbeast_ext.config.registry import METHODS
 
 TINY = {"env": "MiniGrid-DoorKey-5x5-v0", "view_size": 3, "num_envs": 4, "batch_size": 4, "unroll_length": 16}
 TINY |= {"hidden_size": 8, "learning_rate": 0.01, "total_steps": 512, "seed": 1}
@@ -65,7 +65,7 @@ def _repeating(initialise):
 
 
 def save_all(archive):
-    from torchbeast_ext.resolve import settings_class
+    from torchbeast_ext.config.resolve import settings_class
 
     for name in ("orthogonal_", "kaiming_uniform_"):
         setattr(torch.nn.init, name, _repeating(getattr(torch.nn.init, name)))

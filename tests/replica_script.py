@@ -6,8 +6,8 @@ import sys
 import torch
 
 import torchbeast_ext
-from torchbeast_ext import replicas
 from torchbeast_ext.runtime import distributed
+from torchbeast_ext.system import replicas
 
 state_of_all = distributed.state_of_all
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
+from torchbeast_ext.config.resolve import resolve
 from torchbeast_ext.envs.task import Task
-from torchbeast_ext.resolve import resolve
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.runtime import build
 from torchbeast_ext.runtime.trainer import Trainer

@@ -124,7 +124,7 @@ def test_wrappers_keep_their_statistics_and_evaluation_freezes_them(train, worke
 def test_the_engine_and_the_device_are_kept(train):
     result = train(engine="gymnasium", device="cpu", xpid="x")
     assert torchbeast_ext.load(result).environments().engine == "gymnasium"
-    assert torchbeast_ext.resolve.resolve_resumed(saved(result)["flags"], {}).device == "cpu"
+    assert torchbeast_ext.config.resolve.resolve_resumed(saved(result)["flags"], {}).device == "cpu"
 
 
 def test_an_id_that_now_names_another_task_is_refused(train, tmp_path):

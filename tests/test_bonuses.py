@@ -11,7 +11,7 @@ from torchbeast_ext.bonuses.memory import EpisodicMemory
 from torchbeast_ext.bonuses.oneride import oneride_bonus
 from torchbeast_ext.bonuses.ride import ride_bonus
 from torchbeast_ext.bonuses.rnd import rnd_bonus
-from torchbeast_ext.registry import METHODS
+from torchbeast_ext.config.registry import METHODS
 
 
 def test_the_formulas_by_hand():

@@ -8,7 +8,7 @@ import pytest
 from support import log_rows, meta, run, start
 
 from torchbeast_ext import UsageError
-from torchbeast_ext.resolve import resolve
+from torchbeast_ext.config.resolve import resolve
 
 ENV = "MiniGrid-MultiRoom-N2-S4-v0"
 

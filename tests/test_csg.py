@@ -15,10 +15,10 @@ from torchbeast_ext.agents.csg import agent as equations
 from torchbeast_ext.agents.csg.hindsight import relabel
 from torchbeast_ext.agents.scout.futility import RULED_OUT
 from torchbeast_ext.bonuses import gan_curiosity as gan
+from torchbeast_ext.config.resolve import resolve
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import Request, Task
 from torchbeast_ext.models.embedded import CellEmbedding, one_hot_cells
-from torchbeast_ext.resolve import resolve
 from torchbeast_ext.runtime import build
 from torchbeast_ext.runtime.trainer import Trainer
 from torchbeast_ext.worlds.minigrid.sentences import COLOURS, sentences

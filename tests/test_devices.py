@@ -5,7 +5,7 @@ import torch
 from support import log_rows, meta, run
 
 import torchbeast_ext
-from torchbeast_ext.registry import METHODS
+from torchbeast_ext.config.registry import METHODS
 
 SMALL = {"env": "MiniGrid-DoorKey-Rand-5x5-v0", "num_envs": 4, "unroll_length": 8, "hidden_size": 8, "epochs": 1}
 CASES = {model: {"model": model} for model in METHODS} | {

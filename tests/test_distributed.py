@@ -9,7 +9,7 @@ from conftest import SMALL
 from support import assert_same_run, log_rows, meta, run, saved, start, wait_for
 
 import torchbeast_ext
-from torchbeast_ext.registry import METHODS
+from torchbeast_ext.config.registry import METHODS
 
 TORCHRUN = "torch.distributed.run"
 TWO = [

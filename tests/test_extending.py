@@ -16,11 +16,11 @@ import torchbeast_ext
 from torchbeast_ext import TrainingError, UsageError
 from torchbeast_ext.analysis.attention import GLOW, Gaze
 from torchbeast_ext.bonuses.base import Bonus
+from torchbeast_ext.config.registry import METHODS
 from torchbeast_ext.envs import make_vec
 from torchbeast_ext.envs.batch import Request, Task
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.models.attention import AttentionEncoder
-from torchbeast_ext.registry import METHODS
 from torchbeast_ext.standalone import BonusWrapper, StandaloneBonus
 
 BONUSES = [name for name in METHODS if issubclass(METHODS.load(name), Bonus)]

@@ -14,8 +14,8 @@ from support import ENVIRONMENT, ROOT, assert_same_run, log_rows, run, saved, st
 
 import torchbeast_ext
 from torchbeast_ext import UsageError
-from torchbeast_ext.registry import METHODS
-from torchbeast_ext.resolve import resolve, settings_class
+from torchbeast_ext.config.registry import METHODS
+from torchbeast_ext.config.resolve import resolve, settings_class
 
 KILLED = int(os.environ.get("TEST_KILLED_RUNS", 3))  # 20 covers every method
 LAUNCHERS = ["torchbeast_ext.polybeast", "torchbeast_ext train", "torchbeast_ext.monobeast"]
@@ -93,7 +93,7 @@ def test_a_read_only_install_compiles(tmp_path, has_home):
     shutil.copytree(ROOT / "torchbeast_ext", site / "torchbeast_ext", ignore=shutil.ignore_patterns("__pycache__"))
     home.mkdir(0o755 if has_home else 0o555)
     subprocess.run(["chmod", "-R", "a-w", site], check=True)
-    code = "import numpy; from torchbeast_ext.hashing import hash_rows; print(len(set(hash_rows(numpy.eye(3)))))"
+    code = "import numpy; from torchbeast_ext.system.hashing import hash_rows; print(len(set(hash_rows(numpy.eye(3)))))"
     names = ENVIRONMENT.keys() - {"NUMBA_CACHE_DIR", "XDG_CACHE_HOME"}
     env = {name: ENVIRONMENT[name] for name in names} | {"HOME": str(home)}
     done = subprocess.run([*as_a_plain_user(), sys.executable, "-c", code], cwd=site, env=env, capture_output=True)

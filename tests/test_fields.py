@@ -13,13 +13,13 @@ from support import log_rows, meta, saved, trainer_for
 
 import torchbeast_ext
 from torchbeast_ext import UsageError, World
+from torchbeast_ext.config.registry import METHODS, WORLDS
 from torchbeast_ext.envs import make_vec
 from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.envs.fields import MAX_WORDS, word_hashes
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.models.fields import Standardise
-from torchbeast_ext.registry import METHODS, WORLDS
 from torchbeast_ext.standalone import BonusWrapper
 
 BYTES = {"low": 0, "high": 255, "dtype": np.uint8}

@@ -11,9 +11,9 @@ from support import assert_same_run, log_rows, meta, saved
 
 import torchbeast_ext
 from torchbeast_ext import TrainingError, UsageError
+from torchbeast_ext.config.resolve import resolve
 from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.envs.factory import EnvFactory
-from torchbeast_ext.resolve import resolve
 from torchbeast_ext.runtime import build
 from torchbeast_ext.runtime.trainer import Trainer
 

@@ -9,12 +9,12 @@ from torch import nn
 import torchbeast_ext
 from torchbeast_ext import TrainingError
 from torchbeast_ext.agents.base import choose
+from torchbeast_ext.config.resolve import resolve
 from torchbeast_ext.learners import VTrace
 from torchbeast_ext.learners.base import policy_terms
 from torchbeast_ext.learners.optimizer import Optimizer
 from torchbeast_ext.learners.ppo import clipped_gain, generalised_advantages
 from torchbeast_ext.learners.vtrace import vtrace
-from torchbeast_ext.resolve import resolve
 
 
 def test_vtrace_by_hand():

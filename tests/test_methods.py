@@ -14,11 +14,11 @@ from torchbeast_ext.bonuses import counts
 from torchbeast_ext.bonuses.noveld import noveld_bonus
 from torchbeast_ext.bonuses.one_adversarial_ride import adversarial_bonus
 from torchbeast_ext.bonuses.timed_oneride import NEVER, timed_bonus
+from torchbeast_ext.config.presets import PRESETS
 from torchbeast_ext.learners.optimizer import Optimizer
 from torchbeast_ext.learners.ppo import clipped_error
 from torchbeast_ext.learners.scaling import Deviation
 from torchbeast_ext.ops.sequences import elliptical_bonus
-from torchbeast_ext.presets import PRESETS
 
 close = torch.testing.assert_close
 # One episode goes 1 → 2 → 1 → 1 → 3 and ends. The next goes 2 → 1.

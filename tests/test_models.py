@@ -11,7 +11,6 @@ from torch.nn import functional as F
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.envs.factory import EnvFactory
-from torchbeast_ext.hashing import hash_rows
 from torchbeast_ext.models.convolutions import GridConvolutions
 from torchbeast_ext.models.dynamics import Embedding, ForwardModel, InverseModel
 from torchbeast_ext.models.layers import Linear, Normalised, SparseLinear, Tanh
@@ -20,6 +19,7 @@ from torchbeast_ext.models.policies import GridPolicy
 from torchbeast_ext.ops.dense import precision
 from torchbeast_ext.ops.distinct import distinct
 from torchbeast_ext.ops.weights import fixed_weights
+from torchbeast_ext.system.hashing import hash_rows
 from torchbeast_ext.worlds.minigrid.policies import feature_table
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)

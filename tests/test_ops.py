@@ -167,7 +167,7 @@ def test_training_needs_no_private_name_of_torch(tmp_path):
 
 
 KERNEL = """
-from torchbeast_ext.compiling import kernel
+from torchbeast_ext.system.compiling import kernel
 from torchbeast_ext.between import (
     NUMBER,
 )

@@ -15,13 +15,14 @@ import pytest
 import torch
 from support import log_rows
 
-from torchbeast_ext import UsageError, cores
+from torchbeast_ext import UsageError
 from torchbeast_ext.envs import atari
 from torchbeast_ext.envs.factory import make_env
 from torchbeast_ext.envs.ids import find_spec
 from torchbeast_ext.errors import TrainingError
 from torchbeast_ext.runtime import threads
 from torchbeast_ext.sweeps import pool, slurm
+from torchbeast_ext.system import cores
 
 AWKWARD = 'top 5%accuracy "it\'s" %j\\n'
 on_slurm = pytest.mark.skipif(not os.environ.get("TEST_SLURM"), reason="TEST_SLURM=1 lets it submit jobs")

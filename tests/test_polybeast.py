@@ -23,7 +23,7 @@ from support import ENVIRONMENT, ROOT, assert_same_run, log_rows, meta, run, sav
 
 import torchbeast_ext
 from torchbeast_ext import TrainingError, UsageError
-from torchbeast_ext.registry import METHODS
+from torchbeast_ext.config.registry import METHODS
 from torchbeast_ext.remote import sources
 from torchbeast_ext.remote.protocol import messages
 from torchbeast_ext.runtime import loop

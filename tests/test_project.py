@@ -10,7 +10,7 @@ import sys
 import pytest
 from support import ENVIRONMENT, ROOT, meta, run
 
-from torchbeast_ext.registry import METHODS
+from torchbeast_ext.config.registry import METHODS
 
 LAYERS = [
     {"envs", "ops"},

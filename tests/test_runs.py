@@ -9,9 +9,10 @@ import torch
 from support import assert_same_run, log_rows, meta, saved, start, wait_for
 
 import torchbeast_ext
-from torchbeast_ext import UsageError, cores
-from torchbeast_ext.registry import METHODS
+from torchbeast_ext import UsageError
+from torchbeast_ext.config.registry import METHODS
 from torchbeast_ext.runtime import seeds
+from torchbeast_ext.system import cores
 
 
 def test_the_folder_is_torchbeasts(train, tmp_path, monkeypatch):

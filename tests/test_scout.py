@@ -10,13 +10,13 @@ import torchbeast_ext
 from torchbeast_ext.agents.scout.firsts import Firsts, FirstsSettings
 from torchbeast_ext.agents.scout.futility import FutilityMask
 from torchbeast_ext.bonuses.fade import Fade
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.factory import make_env
 from torchbeast_ext.envs.ids import find_spec
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.learners.imitation import SelfImitation, without_loops
 from torchbeast_ext.learners.scaling import RewardLimit
-from torchbeast_ext.settings import Settings
 from torchbeast_ext.worlds.minigrid import notes
 from torchbeast_ext.worlds.minigrid.policies import MirrorPolicy
 

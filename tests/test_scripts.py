@@ -20,10 +20,10 @@ from support import ROOT, TESTS, assert_same_run, meta, run
 
 import torchbeast_ext
 from torchbeast_ext.analysis.runs import find_runs
+from torchbeast_ext.config.registry import METHODS
+from torchbeast_ext.config.resolve import resolve
 from torchbeast_ext.envs import codes
-from torchbeast_ext.fingerprints import release
-from torchbeast_ext.registry import METHODS
-from torchbeast_ext.resolve import resolve
+from torchbeast_ext.system.fingerprints import release
 
 SCRIPTS = ROOT / "run_scripts"
 OF_THE_PAPERS = [

@@ -15,8 +15,8 @@ from support import log_rows, meta, run, saved, start
 
 import torchbeast_ext
 from torchbeast_ext import UsageError
-from torchbeast_ext.registry import METHODS
-from torchbeast_ext.resolve import INCIDENTAL, resolve
+from torchbeast_ext.config.registry import METHODS
+from torchbeast_ext.config.resolve import INCIDENTAL, resolve
 
 EACH = int(os.environ.get("TEST_SETTINGS", 3))  # for each method; 100 covers them all
 ENV = "MiniGrid-Empty-Random-5x5-v0"

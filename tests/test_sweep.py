@@ -14,7 +14,7 @@ from support import ENVIRONMENT, TESTS, assert_same_run, log_rows, meta, run, sa
 
 import torchbeast_ext
 from torchbeast_ext import UsageError
-from torchbeast_ext.config_file import read_config
+from torchbeast_ext.config.config_file import read_config
 from torchbeast_ext.sweeps import folders, grid
 
 ENV = SMALL["env"]

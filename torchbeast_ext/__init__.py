@@ -3,7 +3,7 @@
 Importing the package registers the papers' Gymnasium ids. torch is imported only when it is needed.
 """
 
-from torchbeast_ext import early  # noqa: F401  # isort: skip
+from torchbeast_ext.system import early  # noqa: F401  # isort: skip
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torchbeast_ext import envs
-from torchbeast_ext.errors import TrainingError, UsageError
-from torchbeast_ext.registry import (
+from torchbeast_ext.config.registry import (
     register_env,
     register_method,
     register_network,
@@ -20,6 +19,7 @@ from torchbeast_ext.registry import (
     register_world,
     register_wrapper,
 )
+from torchbeast_ext.errors import TrainingError, UsageError
 from torchbeast_ext.worlds.general import World
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ __all__ = [
 
 def train(**settings: Any) -> "Result":
     """Train an agent. The keywords are the flags of `torchbeast-ext train`, such as `env`, `model` and `seed`."""
-    from torchbeast_ext.config_file import with_config
+    from torchbeast_ext.config.config_file import with_config
     from torchbeast_ext.runtime import loop
 
     return loop.train(with_config(settings))

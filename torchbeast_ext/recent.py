@@ -11,9 +11,9 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.stateful import Stateful
+from torchbeast_ext.saving.stateful import Stateful
+from torchbeast_ext.system.compiling import kernel
 
 SAMPLE = 100  # episodes
 ORDER, LENGTH, ENDED, RETURN, SCORE = range(5)  # the columns of an episode

@@ -12,17 +12,17 @@ from torch import Tensor
 
 from torchbeast_ext.agents.rewards import Rewards
 from torchbeast_ext.bonuses.base import Bonus, Losses
+from torchbeast_ext.config.registry import METHODS
+from torchbeast_ext.config.resolve import normalise, resolve
 from torchbeast_ext.envs.batch import with_rows
 from torchbeast_ext.envs.fields import Field
 from torchbeast_ext.envs.task import Observations, Task
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.recent import Tally
-from torchbeast_ext.registry import METHODS
-from torchbeast_ext.resolve import normalise, resolve
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.runtime.build import seeded
 from torchbeast_ext.runtime.reading import check_codes, read_batch
-from torchbeast_ext.stateful import Stateful
+from torchbeast_ext.saving.stateful import Stateful
 from torchbeast_ext.worlds.minigrid.world import position_in
 
 SHOWN_BY_MINIGRID = ("direction", "mission", "grid", "panorama")

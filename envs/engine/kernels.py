@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs.engine import levels, rules, sight
+from torchbeast_ext.system.compiling import kernel
 
 
 @kernel()

@@ -11,10 +11,10 @@ from torchbeast_ext.agents.base import Tensors
 from torchbeast_ext.agents.flat import FlatAgent
 from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS, Bonus
 from torchbeast_ext.bonuses.counts import CountSettings, EpisodicCounts
-from torchbeast_ext.construction import make_policy
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.learners.base import log_probability
 from torchbeast_ext.learners.optimizer import Optimizer
+from torchbeast_ext.models.construction import make_policy
 from torchbeast_ext.ops.sequences import discounted_sums
 from torchbeast_ext.rollout import Rollout
 

@@ -6,16 +6,16 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Tensors, choose
 from torchbeast_ext.agents.flat import FlatActor, FlatAgent
 from torchbeast_ext.bonuses.base import Bonus, BonusSettings
-from torchbeast_ext.construction import make_network
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.learners import Trajectories, VTrace
 from torchbeast_ext.learners.base import log_probability
+from torchbeast_ext.models.construction import make_network
 from torchbeast_ext.rollout import Rollout
+from torchbeast_ext.system import replicas
 
 HARD_REWARD, EASY_REWARD = 0.7, -0.3
 FIRST_TARGET, LAST_TARGET, STREAK = 7, 101, 10  # t* gains 1 after each streak of good batches

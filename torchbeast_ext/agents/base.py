@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from torchbeast_ext import settings as shared
+from torchbeast_ext.config import settings as shared
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.ops.sampling import at_quantiles
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.stateful import Stateful
+from torchbeast_ext.saving.stateful import Stateful
 
 Tensors = dict[str, Tensor]
 

@@ -4,9 +4,9 @@ import copy
 
 from torch import Tensor, nn
 
-from torchbeast_ext import checkpoint
 from torchbeast_ext.agents.base import Tensors
 from torchbeast_ext.errors import UsageError
+from torchbeast_ext.saving import checkpoint
 
 
 class Guided(nn.Module):

@@ -10,15 +10,15 @@ from torchbeast_ext.agents.base import Actor, Agent, Tensors, choose, core_state
 from torchbeast_ext.agents.explorer import Guided
 from torchbeast_ext.agents.rewards import Rewards
 from torchbeast_ext.bonuses.base import Bonus
-from torchbeast_ext.construction import inputs_read_by, make_policy
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.learners import LEARNERS, Trajectories
 from torchbeast_ext.learners.base import log_probability
 from torchbeast_ext.learners.critic import Critic
 from torchbeast_ext.learners.imitation import SelfImitation
 from torchbeast_ext.learners.scaling import RewardLimit
+from torchbeast_ext.models.construction import inputs_read_by, make_policy
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.settings import Settings
 
 
 class FlatActor(Actor):

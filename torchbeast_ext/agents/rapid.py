@@ -8,14 +8,14 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
-from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Tensors
 from torchbeast_ext.agents.flat import FlatAgent
 from torchbeast_ext.bonuses.counts import LifelongCounts
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.learners.cloning import Cloning
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.settings import Settings
+from torchbeast_ext.system import replicas
 
 LONGEST = 4096  # steps of an episode that are scored and kept, counted from its end
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from torchbeast_ext.bonuses.base import Bonus, BonusSettings, Losses
 from torchbeast_ext.bonuses.fade import Fade
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.errors import TrainingError
 from torchbeast_ext.learners.optimizer import Optimizer, reduce
 from torchbeast_ext.learners.scaling import Deviation
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.settings import Settings
 
 TORCH_EPSILON = 1e-8
 

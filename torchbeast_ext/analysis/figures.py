@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.files import write_atomically
+from torchbeast_ext.saving.files import write_atomically
 
 FORMATS = ("png", "svg", "pdf")
 STYLE: Any = {

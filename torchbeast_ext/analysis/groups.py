@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from torchbeast_ext import notices
 from torchbeast_ext.analysis.runs import RECENT, Paths, Run, find_runs
+from torchbeast_ext.config.resolve import INCIDENTAL
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.notices import log
-from torchbeast_ext.resolve import INCIDENTAL
+from torchbeast_ext.system import notices
+from torchbeast_ext.system.notices import log
 
 IGNORED = {"seed", "run_id", "engine", "disable_checkpoint", *INCIDENTAL}
 CODE = {"release": "release", "task": "task_code", "parts": "own_code"}  # as tables name meta.json's `code`

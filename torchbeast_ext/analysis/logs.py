@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.notices import log
-from torchbeast_ext.runtime.log_file import RETURN, THOUSANDS, LogText, Row, names_in
+from torchbeast_ext.saving.log_file import RETURN, THOUSANDS, LogText, Row, names_in
+from torchbeast_ext.system.notices import log
 
 COUNTS = {"step", "frames", "episodes"}
 NEEDED = {*COUNTS, "_time", "seconds", RETURN, "recent_return", "recent_success_rate"}

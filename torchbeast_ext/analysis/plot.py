@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import FillBetweenPolyCollection
 from matplotlib.lines import Line2D
 
-from torchbeast_ext import notices
 from torchbeast_ext.analysis.figures import figure, figure_path
 from torchbeast_ext.analysis.groups import Group, compared_groups, interval
 from torchbeast_ext.analysis.runs import Paths
 from torchbeast_ext.errors import UsageError, unknown
-from torchbeast_ext.notices import log
+from torchbeast_ext.system import notices
+from torchbeast_ext.system.notices import log
 
 POINTS, MAX_PANELS, MAX_LINES = 300, 60, 40
 AXES = {"frames": "Frames", "seconds": "Seconds"}

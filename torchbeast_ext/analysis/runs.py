@@ -13,8 +13,8 @@ import pandas as pd
 
 from torchbeast_ext.analysis.logs import read_log
 from torchbeast_ext.errors import UsageError, unknown
-from torchbeast_ext.notices import log
-from torchbeast_ext.runtime.log_file import RETURN
+from torchbeast_ext.saving.log_file import RETURN
+from torchbeast_ext.system.notices import log
 
 Paths = str | os.PathLike[str] | Iterable["Paths"]
 EPISODES, THESIS_UPDATES = 100, 50  # our window, and upstream's

@@ -13,10 +13,10 @@ from torchbeast_ext.analysis.attention import Gaze
 from torchbeast_ext.analysis.episodes import Episode
 from torchbeast_ext.analysis.episodes import episodes as play
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.files import write_atomically
-from torchbeast_ext.notices import log
 from torchbeast_ext.runtime import threads
 from torchbeast_ext.runtime.trained import TrainedAgent
+from torchbeast_ext.saving.files import write_atomically
+from torchbeast_ext.system.notices import log
 
 WIDTH = 400  # pixels, at least
 CAPTION_HEIGHT, GAP = 52, 8

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Literal
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from torchbeast_ext.config.settings import Fraction, Settings, unused_where
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.settings import Fraction, Settings, unused_where
-from torchbeast_ext.stateful import Stateful
+from torchbeast_ext.saving.stateful import Stateful
 
 Losses = dict[str, Tensor]
 

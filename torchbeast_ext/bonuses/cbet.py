@@ -7,11 +7,11 @@ from torch import Tensor
 
 from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS, Bonus
 from torchbeast_ext.bonuses.counts import LifelongCounts, LifelongSettings
+from torchbeast_ext.config.settings import Fraction, unused_where
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.ops.distinct import hash_rows
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.settings import Fraction, unused_where
 
 
 def cbet_bonus(state_counts: Tensor, change_counts: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from torchbeast_ext.bonuses.base import Bonus, BonusSettings, Losses
+from torchbeast_ext.config.registry import METHODS
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.registry import METHODS
 from torchbeast_ext.rollout import Rollout
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchbeast_ext.bonuses.base import BonusSettings
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.stateful import Stateful, spawn_generator
+from torchbeast_ext.saving.stateful import Stateful, spawn_generator
 
 MAX_KEYS = 2**16  # for each environment; an episode that meets more forgets the oldest half
 MAX_LIFELONG_KEYS = 2**20  # about 100 MB; beyond it, the half that was met longest ago is forgotten

@@ -10,9 +10,9 @@ from torch import nn
 
 from torchbeast_ext.bonuses.base import Bonus, BonusSettings
 from torchbeast_ext.bonuses.transitions import Transitions
-from torchbeast_ext.construction import frame_field, make_network
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
+from torchbeast_ext.models.construction import frame_field, make_network
 from torchbeast_ext.models.fields import OnFields, Reader
 from torchbeast_ext.rollout import Rollout
 

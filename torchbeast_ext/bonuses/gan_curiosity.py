@@ -9,15 +9,15 @@ from torch.func import functional_call
 
 from torchbeast_ext.bonuses.base import Bonus, BonusSettings
 from torchbeast_ext.bonuses.transitions import Transitions
-from torchbeast_ext.construction import make_network
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
+from torchbeast_ext.models.construction import make_network
 from torchbeast_ext.models.embedded import VOCABULARIES, one_hot_cells
 from torchbeast_ext.models.gan import LATENT_SIZE, reconstruction_target
 from torchbeast_ext.ops.symbols import best_symbols
 from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.stateful import gumbel, spawn_generator
+from torchbeast_ext.saving.stateful import gumbel, spawn_generator
 
 
 def curiosity(successor: Tensor, reconstruction: Tensor, p_synthetic: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchbeast_ext.stateful import Stateful
+from torchbeast_ext.saving.stateful import Stateful
 
 
 class EpisodicMemory(Stateful):

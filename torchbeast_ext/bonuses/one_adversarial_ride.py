@@ -9,7 +9,7 @@ from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS
 from torchbeast_ext.bonuses.dynamics import ImpactBonus, ImpactSettings, impact
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.stateful import gumbel, spawn_generator
+from torchbeast_ext.saving.stateful import gumbel, spawn_generator
 
 
 def adversarial_bonus(embedding: Tensor, next_embedding: Tensor, guess: Tensor) -> Tensor:

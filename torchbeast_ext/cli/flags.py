@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from torchbeast_ext import plugins, resolve
 from torchbeast_ext.cli.shell import Parser, count, with_underscores
-from torchbeast_ext.config_file import with_config
-from torchbeast_ext.notices import log
-from torchbeast_ext.settings import Settings
+from torchbeast_ext.config import plugins, resolve
+from torchbeast_ext.config.config_file import with_config
+from torchbeast_ext.config.settings import Settings
+from torchbeast_ext.system.notices import log
 
 # Upstream's flags that change nothing here, or nothing for a method that lacks them, and why.
 IDLE_FLAGS = {
@@ -101,7 +101,7 @@ def _method_choice(argv: Sequence[str]) -> dict[str, Any]:
     parser.add_argument("--resume", action="store_true")
     choice = with_config(vars(parser.parse_known_args([with_underscores(word) for word in argv])[0]))
     if choice.get("resume"):
-        from torchbeast_ext.runtime.run_folder import saved_settings
+        from torchbeast_ext.saving.run_folder import saved_settings
 
         saved = saved_settings(choice) or {}
         plugin = plugins.merged(saved.get("plugin", ()), choice.get("plugin", ()))

@@ -116,10 +116,10 @@ def in_words(result: "Evaluation") -> str:
 
 def list_all(parser: Parser, argv: Sequence[str]) -> None:
     """List the methods, presets, networks and tasks."""
-    from torchbeast_ext import plugins
+    from torchbeast_ext.config import plugins
+    from torchbeast_ext.config.presets import PRESETS
+    from torchbeast_ext.config.registry import METHODS, NETWORKS, POLICIES, WORLDS, WRAPPERS
     from torchbeast_ext.envs.ids import compiled_ids
-    from torchbeast_ext.presets import PRESETS
-    from torchbeast_ext.registry import METHODS, NETWORKS, POLICIES, WORLDS, WRAPPERS
 
     parser.add_argument("--plugin", action="append", default=[], metavar="NAME", help="Also what this registers.")
     plugins.load(parser.read(argv)["plugin"])

@@ -10,10 +10,10 @@ import torchbeast_ext
 from torchbeast_ext.cli.flags import read_flags
 from torchbeast_ext.cli.main import in_words, print_path
 from torchbeast_ext.cli.shell import Parser, command, with_underscores
+from torchbeast_ext.config.presets import PRESETS
+from torchbeast_ext.config.registry import METHOD_ALIASES
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.batch import EnvSource
-from torchbeast_ext.presets import PRESETS
-from torchbeast_ext.registry import METHOD_ALIASES
-from torchbeast_ext.settings import Settings
 
 TEST_EPISODES = 10
 MONOBEAST_DEFAULTS = {"preset": "monobeast", "env": "PongNoFrameskip-v4"}
@@ -85,8 +85,8 @@ def train(given: dict[str, Any], defaults: dict[str, Any], source: EnvSource | N
 
 
 def test(given: dict[str, Any], defaults: dict[str, Any], mode: str) -> None:
-    from torchbeast_ext.files import expand
-    from torchbeast_ext.runtime.run_folder import LATEST
+    from torchbeast_ext.saving.files import expand
+    from torchbeast_ext.saving.run_folder import LATEST
 
     values = defaults | given
     run = expand(values.get("savedir", Settings.model_fields["savedir"].default)) / values.get("xpid", LATEST)

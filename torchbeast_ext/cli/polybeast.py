@@ -7,15 +7,16 @@ from contextlib import ExitStack
 from multiprocessing.connection import wait
 from typing import Any
 
-from torchbeast_ext import plugins, processes
 from torchbeast_ext.cli import monobeast
 from torchbeast_ext.cli.flags import add_settings
 from torchbeast_ext.cli.shell import Parser, command, count
+from torchbeast_ext.config import plugins
+from torchbeast_ext.config.resolve import resolve, resolve_resumed, validated
+from torchbeast_ext.config.settings import ENV_SETTINGS, Settings
 from torchbeast_ext.errors import TrainingError, UsageError
-from torchbeast_ext.notices import log
 from torchbeast_ext.remote.addresses import Tls, numbered
-from torchbeast_ext.resolve import resolve, resolve_resumed, validated
-from torchbeast_ext.settings import ENV_SETTINGS, Settings
+from torchbeast_ext.system import processes
+from torchbeast_ext.system.notices import log
 
 BASENAME, NUM_SERVERS = "unix:/tmp/polybeast", 4
 SERVER_DEFAULTS = {"env": "PongNoFrameskip-v4", "episodic_life": True}
@@ -78,7 +79,7 @@ def _own_servers(
     """The compiled engine needs one. Other tasks get a server for each actor."""
     from torchbeast_ext.envs.factory import EnvFactory
     from torchbeast_ext.remote import servers
-    from torchbeast_ext.runtime.run_folder import saved_settings
+    from torchbeast_ext.saving.run_folder import saved_settings
 
     saved = saved_settings(defaults | given) if given.get("resume") else None
     values = (

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from torchbeast_ext.errors import TrainingError, UsageError, unknown
-from torchbeast_ext.notices import log
+from torchbeast_ext.system.notices import log
 
 
 class _Last(argparse.Action):

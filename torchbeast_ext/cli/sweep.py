@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from itertools import product
 
 import torchbeast_ext
-from torchbeast_ext import processes, resolve
 from torchbeast_ext.cli.flags import add_settings
 from torchbeast_ext.cli.shell import Parser, with_underscores
+from torchbeast_ext.config import resolve
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.errors import TrainingError, UsageError
-from torchbeast_ext.settings import Settings
 from torchbeast_ext.sweeps import grid
+from torchbeast_ext.system import processes
 
 
 def sweep(parser: Parser, argv: Sequence[str]) -> None:

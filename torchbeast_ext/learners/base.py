@@ -9,9 +9,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.learners.optimizer import Optimizer, reduce
-from torchbeast_ext.settings import Settings
-from torchbeast_ext.stateful import Stateful, spawn_generator
+from torchbeast_ext.saving.stateful import Stateful, spawn_generator
 
 Losses = dict[str, Tensor]
 

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.settings import Settings
-from torchbeast_ext.stateful import Stateful, spawn_generator
+from torchbeast_ext.saving.stateful import Stateful, spawn_generator
 
 SPAN = 16  # consecutive steps in each sample for a recurrent policy, which starts them from a blank state
 MAX_BYTES = 2**26  # for a store of steps; with large frames it holds fewer

@@ -7,10 +7,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.learners.base import Learner, Losses, Trajectories
 from torchbeast_ext.learners.optimizer import reduce
 from torchbeast_ext.learners.ppo import generalised_advantages
-from torchbeast_ext.settings import Settings
 
 
 class Critic(Learner):

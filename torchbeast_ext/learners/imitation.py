@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.learners.cloning import Cloning
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.settings import Settings
 
 EPISODES = 100  # wins that are kept
 WARM_UP = 10  # wins before the loss has its full weight

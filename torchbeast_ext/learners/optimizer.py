@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
-from torchbeast_ext import replicas
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.errors import TrainingError
-from torchbeast_ext.settings import Settings
+from torchbeast_ext.system import replicas
 
 MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg",)}
 

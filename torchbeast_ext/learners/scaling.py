@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.ops.sequences import discounted_sums
-from torchbeast_ext.settings import Settings
-from torchbeast_ext.stateful import Stateful
+from torchbeast_ext.saving.stateful import Stateful
 
 
 class RewardLimit(Stateful):

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.ops.dense import product
 from torchbeast_ext.ops.dispatch import Op
 from torchbeast_ext.ops.weights import derived, weights_are_fixed
+from torchbeast_ext.system.compiling import kernel
 
 
 @Op

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, TypeVarTuple
 import torch
 from torch import Tensor
 
-from torchbeast_ext.compiling import kernel
+from torchbeast_ext.system.compiling import kernel
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")

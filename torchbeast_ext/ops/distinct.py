@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from torchbeast_ext import hashing
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.ops.dispatch import Op
+from torchbeast_ext.system import hashing
+from torchbeast_ext.system.compiling import kernel
 
 SMALLEST_BATCH = 256  # below this the search costs more than it saves
 

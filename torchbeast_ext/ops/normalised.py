@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.ops.dense import product, weight_gradient
 from torchbeast_ext.ops.dispatch import Op
 from torchbeast_ext.ops.weights import derived
+from torchbeast_ext.system.compiling import kernel
 
 Pass = tuple[np.ndarray, ...]  # a norm's output and input [N, W], and each row's mean and inverse deviation [N, 2]
 

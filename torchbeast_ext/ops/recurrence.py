@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.ops.dense import product, weight_gradient
 from torchbeast_ext.ops.squashing import OPTIONS, sigmoid, tanh
 from torchbeast_ext.ops.weights import fixed_weights
+from torchbeast_ext.system.compiling import kernel
 
 Array = np.ndarray
 _ONE = np.float32(1)

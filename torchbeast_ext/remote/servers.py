@@ -13,11 +13,12 @@ from typing import Any
 
 import grpc
 
-from torchbeast_ext import plugins, processes
+from torchbeast_ext.config import plugins
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import TrainingError, UsageError
 from torchbeast_ext.remote import direct, protocol, service
 from torchbeast_ext.remote.addresses import Address
+from torchbeast_ext.system import processes
 
 MAX_STREAMS = 256  # on one server
 SECONDS_TO_STOP = 5

@@ -8,13 +8,13 @@ from typing import Any
 import grpc
 import numpy as np
 
-from torchbeast_ext import randomness
 from torchbeast_ext.envs.batch import Request
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import EnvironmentFailure, UsageError
 from torchbeast_ext.remote import codec, protocol
 from torchbeast_ext.remote.codec import Malformed
 from torchbeast_ext.remote.protocol import messages
+from torchbeast_ext.system import randomness
 
 MAX_ENVS = {"compiled": 2**16, "gymnasium": 2**10}  # on one stream
 Stream = Callable[[Iterator[bytes]], Iterator[bytes]]

@@ -9,18 +9,18 @@ from typing import Any
 import grpc
 from gymnasium.spaces import Discrete
 
+from torchbeast_ext.config.settings import ENV_SETTINGS
 from torchbeast_ext.envs.batch import EnvBatch, EnvSource, Request
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.envs.fields import space_like
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import EnvironmentFailure, UsageError
-from torchbeast_ext.notices import log
 from torchbeast_ext.remote import codec, direct, protocol
 from torchbeast_ext.remote.addresses import Address, Tls, numbered
 from torchbeast_ext.remote.batches import RemoteBatch, UpstreamBatch, decode_upstream_step
 from torchbeast_ext.remote.protocol import messages
 from torchbeast_ext.remote.streams import GrpcStreams, Streams, printable
-from torchbeast_ext.settings import ENV_SETTINGS
+from torchbeast_ext.system.notices import log
 
 UPSTREAM_SERVERS, UPSTREAM_ACTIONS = 4, 6  # upstream's defaults
 UNKNOWN_ENV = "remote"

@@ -8,13 +8,14 @@ from multiprocessing.connection import Connection
 
 import cloudpickle
 
-from torchbeast_ext import cores, plugins, processes
+from torchbeast_ext.config import plugins
 from torchbeast_ext.envs.batch import EnvBatch, Request
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.remote import codec, direct, service
 from torchbeast_ext.remote.batches import RemoteBatch
 from torchbeast_ext.remote.streams import Refused
+from torchbeast_ext.system import cores, processes
 
 SECONDS_TO_CLOSE = 2
 

@@ -8,19 +8,19 @@ from typing import Any
 
 from numba.core import event
 
-from torchbeast_ext import randomness
 from torchbeast_ext.agents.base import Agent
 from torchbeast_ext.agents.flat import FlatAgent
 from torchbeast_ext.bonuses.base import Bonus
+from torchbeast_ext.config.registry import METHODS, POLICIES
+from torchbeast_ext.config.resolve import defaults
+from torchbeast_ext.config.settings import ENV_SETTINGS, UPSTREAM, Settings
 from torchbeast_ext.envs.batch import EnvBatch, EnvSource, Levels, Request, Task
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.notices import log
-from torchbeast_ext.registry import METHODS, POLICIES
-from torchbeast_ext.resolve import defaults
 from torchbeast_ext.runtime.seeds import first_level_seed
 from torchbeast_ext.runtime.threads import torch_threads
-from torchbeast_ext.settings import ENV_SETTINGS, UPSTREAM, Settings
+from torchbeast_ext.system import randomness
+from torchbeast_ext.system.notices import log
 
 MAX_ROLLOUT_VALUES = 2**31
 

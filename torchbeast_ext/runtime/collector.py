@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchbeast_ext import replicas
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.batch import EnvBatch
 from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.runtime import seeds
 from torchbeast_ext.runtime.player import Player
-from torchbeast_ext.settings import Settings
+from torchbeast_ext.system import replicas
 
 
 class Collector:

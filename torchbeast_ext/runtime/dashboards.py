@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.errors import TrainingError, extra_module
-from torchbeast_ext.settings import Settings
 
 
 class Dashboards:

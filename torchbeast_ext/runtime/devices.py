@@ -5,14 +5,14 @@ from contextlib import closing
 
 import torch
 
-from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Agent
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.batch import EnvSource
 from torchbeast_ext.errors import TrainingError, UsageError
-from torchbeast_ext.notices import log
 from torchbeast_ext.runtime import build, threads
 from torchbeast_ext.runtime.trainer import Trainer
-from torchbeast_ext.settings import Settings
+from torchbeast_ext.system import replicas
+from torchbeast_ext.system.notices import log
 
 GPU = "cuda"
 SMALL_AGENT = 400_000  # parameters; below this the time goes into calls, and a trial would cost more than it saves

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import distributed as dist
 
-from torchbeast_ext import checkpoint, cores, randomness, replicas
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.learners.optimizer import Optimizer
 from torchbeast_ext.runtime.trainer import Trainer
-from torchbeast_ext.settings import Settings
+from torchbeast_ext.saving import checkpoint
+from torchbeast_ext.system import cores, randomness, replicas
 
 
 @contextmanager

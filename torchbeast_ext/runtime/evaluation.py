@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchbeast_ext import randomness
 from torchbeast_ext.agents.base import Actor
 from torchbeast_ext.envs.batch import EnvSource, Levels, Request
 from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.recent import mean_score
 from torchbeast_ext.runtime.player import Player
 from torchbeast_ext.runtime.progress import Progress
+from torchbeast_ext.system import randomness
 
 MAX_ENVS = 50
 QUIET_SECONDS = 3

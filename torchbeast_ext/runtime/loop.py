@@ -10,21 +10,30 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from torchbeast_ext import checkpoint, cores, notices, randomness, replicas
+from torchbeast_ext.config.resolve import (
+    code_of,
+    normalise,
+    refuse_changes,
+    resolve,
+    resolve_resumed,
+    validate,
+    validated,
+)
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.batch import EnvSource, Levels, Task
 from torchbeast_ext.errors import EnvironmentFailure, TrainingError, UsageError, within_memory
 from torchbeast_ext.recent import SAMPLE
-from torchbeast_ext.resolve import code_of, normalise, refuse_changes, resolve, resolve_resumed, validate, validated
 from torchbeast_ext.runtime import build, devices, distributed, threads
 from torchbeast_ext.runtime.evaluation import Evaluation, evaluate
 from torchbeast_ext.runtime.progress import in_words
 from torchbeast_ext.runtime.recorder import Recorder
-from torchbeast_ext.runtime.run_folder import checkpoint_named, saved_settings
 from torchbeast_ext.runtime.scores import Scores, info_columns
 from torchbeast_ext.runtime.seeds import first_level_seed
-from torchbeast_ext.runtime.signals import DeferredSignals
 from torchbeast_ext.runtime.trainer import Trainer
-from torchbeast_ext.settings import Settings
+from torchbeast_ext.saving import checkpoint
+from torchbeast_ext.saving.run_folder import checkpoint_named, saved_settings
+from torchbeast_ext.system import cores, notices, randomness, replicas
+from torchbeast_ext.system.signals import DeferredSignals
 
 
 @dataclass(frozen=True)

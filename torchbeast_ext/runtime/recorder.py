@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from torchbeast_ext import replicas
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.batch import EnvSource
-from torchbeast_ext.notices import log
 from torchbeast_ext.runtime.dashboards import Dashboards
 from torchbeast_ext.runtime.progress import Progress, in_words
-from torchbeast_ext.runtime.run_folder import RunFolder
-from torchbeast_ext.settings import Settings
+from torchbeast_ext.saving.run_folder import RunFolder
+from torchbeast_ext.system import replicas
+from torchbeast_ext.system.notices import log
 
 
 class Recorder:

@@ -7,10 +7,10 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from torchbeast_ext import replicas
 from torchbeast_ext.recent import LENGTH, RETURN, SAMPLE, SCORE, RecentEpisodes, mean_score, steps_of
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.runtime.evaluation import Evaluation
+from torchbeast_ext.system import replicas
 
 
 class Scores(RecentEpisodes):

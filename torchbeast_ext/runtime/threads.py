@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from torchbeast_ext import cores
+from torchbeast_ext.system import cores
 
 LARGE_POLICY = 1_500_000  # parameters; a smaller network gains nothing from torch's threads
 

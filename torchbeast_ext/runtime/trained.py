@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchbeast_ext import checkpoint, plugins
+from torchbeast_ext.config import plugins
+from torchbeast_ext.config.resolve import code_of, normalise, validate
+from torchbeast_ext.config.settings import ENV_SETTINGS
 from torchbeast_ext.envs.batch import Request, Task
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.ops.weights import fixed_weights
-from torchbeast_ext.resolve import code_of, normalise, validate
 from torchbeast_ext.runtime import build, threads
 from torchbeast_ext.runtime.evaluation import Evaluation, evaluate
 from torchbeast_ext.runtime.player import Player
 from torchbeast_ext.runtime.reading import read_batch
 from torchbeast_ext.runtime.seeds import first_level_seed
-from torchbeast_ext.settings import ENV_SETTINGS
-from torchbeast_ext.upstream_checkpoint import UNREADABLE, upstream_settings
+from torchbeast_ext.saving import checkpoint
+from torchbeast_ext.upstream.checkpoints import UNREADABLE, upstream_settings
 
 MAX_EPISODES = 1_000_000
 

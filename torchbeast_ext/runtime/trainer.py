@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Agent
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.batch import EnvBatch
 from torchbeast_ext.errors import EnvironmentFailure
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.runtime.collector import Collector
 from torchbeast_ext.runtime.player import Player
-from torchbeast_ext.settings import Settings
+from torchbeast_ext.system import replicas
 
 
 class Trainer:

@@ -8,15 +8,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from torchbeast_ext import resolve
+from torchbeast_ext.config import resolve
+from torchbeast_ext.config.settings import ENV_SETTINGS, Settings
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.envs.ids import find_spec
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.files import expand
 from torchbeast_ext.runtime import build
-from torchbeast_ext.runtime.log_file import LogText
-from torchbeast_ext.runtime.run_folder import LATEST
-from torchbeast_ext.settings import ENV_SETTINGS, Settings
+from torchbeast_ext.saving.files import expand
+from torchbeast_ext.saving.log_file import LogText
+from torchbeast_ext.saving.run_folder import LATEST
 from torchbeast_ext.sweeps.grid import Point
 
 Meta = dict[str, Any]

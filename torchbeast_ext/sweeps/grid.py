@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from torchbeast_ext.config_file import ABOUT, CASES, read_config
+from torchbeast_ext.config.config_file import ABOUT, CASES, read_config
+from torchbeast_ext.config.resolve import INCIDENTAL, LISTS, defaults, normalise, resolve, settings_class
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.errors import UsageError, unknown
-from torchbeast_ext.resolve import INCIDENTAL, LISTS, defaults, normalise, resolve, settings_class
-from torchbeast_ext.settings import Settings
 
 MAX_RUNS = 10_000
 LONGEST_NAME = 120

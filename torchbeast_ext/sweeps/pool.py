@@ -10,8 +10,8 @@ from typing import Any
 
 import cloudpickle
 
-from torchbeast_ext import cores, processes
 from torchbeast_ext.errors import TrainingError, UsageError, describe
+from torchbeast_ext.system import cores, processes
 
 SECONDS_TO_SAVE = 60
 SECONDS_BETWEEN_TICKS = 30

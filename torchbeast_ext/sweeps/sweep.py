@@ -11,16 +11,17 @@ from typing import Any
 
 import gymnasium
 
-from torchbeast_ext import notices, registry
+from torchbeast_ext.config import registry
+from torchbeast_ext.config.resolve import resolve
+from torchbeast_ext.config.settings import ENV_SETTINGS
 from torchbeast_ext.envs.ids import find_spec
 from torchbeast_ext.errors import TrainingError, UsageError
-from torchbeast_ext.fingerprints import release
-from torchbeast_ext.notices import log
-from torchbeast_ext.resolve import resolve
 from torchbeast_ext.runtime import loop
 from torchbeast_ext.runtime.progress import in_words
-from torchbeast_ext.settings import ENV_SETTINGS
 from torchbeast_ext.sweeps import folders, grid, pool, slurm
+from torchbeast_ext.system import notices
+from torchbeast_ext.system.fingerprints import release
+from torchbeast_ext.system.notices import log
 
 OUTPUT = "out.log"
 SECONDS_FOR_SERVERS = 120

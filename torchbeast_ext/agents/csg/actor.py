@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Actor, Tensors, choose, core_state, named_core_state
 from torchbeast_ext.agents.csg.settings import CsgSettings
 from torchbeast_ext.agents.scout.futility import RULED_OUT, FutilityMask
-from torchbeast_ext.construction import inputs_read_by, make_policy
 from torchbeast_ext.envs.task import Task
+from torchbeast_ext.models.construction import inputs_read_by, make_policy
+from torchbeast_ext.system import replicas
 from torchbeast_ext.worlds.minigrid import marks
 from torchbeast_ext.worlds.minigrid.notes import blank_notes, take_notes
 from torchbeast_ext.worlds.minigrid.sentences import sentences

@@ -20,7 +20,7 @@ from torchbeast_ext.learners.base import log_probability
 from torchbeast_ext.learners.cloning import cloning_loss
 from torchbeast_ext.learners.scaling import RewardLimit
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.stateful import spawn_generator
+from torchbeast_ext.saving.stateful import spawn_generator
 from torchbeast_ext.worlds.minigrid.subgoals import NOTHING_DONE, OBJECT, interaction, tally
 
 HINDSIGHT_STEPS = 192  # cloned in each gradient step

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.rollout import Rollout
+from torchbeast_ext.system.compiling import kernel
 from torchbeast_ext.worlds.minigrid.subgoals import NOTHING_DONE, SubgoalSpace
 
 HORIZON = 10  # the longest path, in steps

@@ -7,9 +7,9 @@ from pydantic import Field, NonNegativeFloat
 from torchbeast_ext.agents.scout.firsts import FirstsSettings
 from torchbeast_ext.bonuses.base import BonusSettings
 from torchbeast_ext.bonuses.gan_curiosity import GanSettings
+from torchbeast_ext.config.settings import UPSTREAM, Fraction, unused_where
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.settings import UPSTREAM, Fraction, unused_where
 
 MAX_VIEW = 15  # the number of sub-goals grows with the view's area
 

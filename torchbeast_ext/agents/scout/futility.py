@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from torchbeast_ext import replicas
 from torchbeast_ext.agents.base import Tensors
 from torchbeast_ext.rollout import Rollout
+from torchbeast_ext.system import replicas
 from torchbeast_ext.worlds.minigrid.effects import NUM_SITUATIONS, situations_of
 
 PATIENCE = 16  # an action is always offered if it has worked at least once in this many tries

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
+from torchbeast_ext.system.compiling import kernel
 
 NUM_SITUATIONS = codes.NUM_OBJECTS * codes.NUM_STATES * codes.NUM_OBJECTS * 2
 NO_EFFECT = 0

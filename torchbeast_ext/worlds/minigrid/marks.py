@@ -5,8 +5,8 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
+from torchbeast_ext.system.compiling import kernel
 from torchbeast_ext.worlds.minigrid import notes
 from torchbeast_ext.worlds.minigrid.notes import REACH, SLOTS, band
 from torchbeast_ext.worlds.minigrid.subgoals import ANY, COLOUR, FAR, OBJECT, STATE, X, Y

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from numba import njit
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
+from torchbeast_ext.system.compiling import kernel
 
 Tensors = dict[str, torch.Tensor]
 SIDE = 64  # of the map, which wraps around

@@ -8,8 +8,8 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
+from torchbeast_ext.system.compiling import kernel
 
 ANY = -1
 OBJECT, X, Y, COLOUR, STATE = range(5)  # a row of the table

@@ -8,9 +8,9 @@ import numpy as np
 from minigrid.core.grid import Grid
 from minigrid.minigrid_env import MiniGridEnv
 
-from torchbeast_ext.compiling import kernel
 from torchbeast_ext.envs import codes
 from torchbeast_ext.envs.task import Observations, Task
+from torchbeast_ext.system.compiling import kernel
 from torchbeast_ext.worlds.general import World
 
 VOCABULARY = np.array(codes.VOCABULARIES, np.uint8)

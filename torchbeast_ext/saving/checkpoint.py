@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchbeast_ext.config.plugins import refuse_code_in
 from torchbeast_ext.errors import TrainingError, UsageError, is_out_of_memory
-from torchbeast_ext.files import expand, write_atomically
-from torchbeast_ext.migrations import FORMAT_VERSION, MIGRATIONS
-from torchbeast_ext.plugins import refuse_code_in
+from torchbeast_ext.saving.files import expand, write_atomically
+from torchbeast_ext.saving.migrations import FORMAT_VERSION, MIGRATIONS
 
 FILE_NAME = "model.tar"
 _SCALARS: tuple[Any, ...] = (bool, int, float, str, bytes)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from torchbeast_ext.errors import OWN_NAMES, UsageError, unknown
-from torchbeast_ext.notices import log
+from torchbeast_ext.system.notices import log
 
 
 class Entry(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 
 import gymnasium
 
-from torchbeast_ext import registry
+from torchbeast_ext.config import registry
 from torchbeast_ext.errors import UsageError, describe
 
 _REGISTERED: dict[str, list[dict[str, Any]]] = {}  # by each plugin

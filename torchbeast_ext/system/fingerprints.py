@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy
 
-PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parents[1]
 READERS = ("analysis", "cli", "sweeps")  # the folders that cannot change a run
 LIBRARIES = [PACKAGE, Path(sysconfig.get_path("stdlib")), Path(numpy.__file__).parents[1]]
 

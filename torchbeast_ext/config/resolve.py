@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from torchbeast_ext import plugins
+from torchbeast_ext.config import plugins
+from torchbeast_ext.config.presets import PRESETS
+from torchbeast_ext.config.registry import METHOD_ALIASES, METHODS, named_by
+from torchbeast_ext.config.settings import ENV_SETTINGS, Settings
 from torchbeast_ext.errors import UsageError, unknown
-from torchbeast_ext.fingerprints import fingerprint, release
-from torchbeast_ext.presets import PRESETS
-from torchbeast_ext.registry import METHOD_ALIASES, METHODS, named_by
-from torchbeast_ext.settings import ENV_SETTINGS, Settings
+from torchbeast_ext.system.fingerprints import fingerprint, release
 
 ALIASES = {"total_frames": "total_steps", "max_grad_norm": "grad_norm_clipping"}  # RIDE's names
 

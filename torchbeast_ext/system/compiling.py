@@ -10,9 +10,9 @@ from typing import Any
 
 from numba import njit
 
-from torchbeast_ext.notices import log
+from torchbeast_ext.system.notices import log
 
-PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^ *(?:import torchbeast_ext([\w.]*)|from torchbeast_ext([\w.]*) import (\([^)]*\)|.*))", re.M)
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import njit
 
-from torchbeast_ext.compiling import kernel
+from torchbeast_ext.system.compiling import kernel
 
 
 def hash_rows(array: np.ndarray) -> np.ndarray:

@@ -14,11 +14,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from torchbeast_ext import checkpoint
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.files import expand, opened, write_atomically
-from torchbeast_ext.runtime.log_file import Layout, LogText
-from torchbeast_ext.settings import Settings
+from torchbeast_ext.saving import checkpoint
+from torchbeast_ext.saving.files import expand, opened, write_atomically
+from torchbeast_ext.saving.log_file import Layout, LogText
 
 LATEST = "latest"
 

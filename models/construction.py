@@ -10,14 +10,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from torchbeast_ext.config.registry import NETWORKS, POLICIES
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.fields import Field
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError, unknown
 from torchbeast_ext.models.fields import Reader
 from torchbeast_ext.models.lstm import EpisodicLSTM
 from torchbeast_ext.models.policies import Policy
-from torchbeast_ext.registry import NETWORKS, POLICIES
-from torchbeast_ext.settings import Settings
 
 
 def make_network(network: str | Callable[..., nn.Module], task: Task, settings: Settings, **more: Any) -> nn.Module:

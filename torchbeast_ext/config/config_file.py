@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from torchbeast_ext.config.plugins import refuse_code_in
+from torchbeast_ext.config.resolve import ALIASES, LISTS, normalise, settings_class
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.files import expand
-from torchbeast_ext.plugins import refuse_code_in
-from torchbeast_ext.resolve import ALIASES, LISTS, normalise, settings_class
+from torchbeast_ext.saving.files import expand
 
 CASES, ABOUT = "case", "about"  # a sweep's list of tables, and the user's own remarks
 OF_THE_FOLDER = {"savedir", "xpid", "resume"}
@@ -64,7 +64,7 @@ def with_config(given: Mapping[str, Any]) -> dict[str, Any]:
 def _from_meta(meta: Any, file: Path) -> dict[str, Any]:
     if not (isinstance(meta, dict) and "format_version" in meta and isinstance(meta.get("args"), dict)):
         raise UsageError(f"{file} is not the meta.json of a run of torchbeast_ext")
-    from torchbeast_ext import checkpoint
+    from torchbeast_ext.saving import checkpoint
 
     is_older = meta["format_version"] != checkpoint.FORMAT_VERSION and file.with_name(checkpoint.FILE_NAME).exists()
     saved = checkpoint.load(file.parent)["flags"] if is_older else meta["args"]  # loading brings them up to date

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from torchbeast_ext.config.resolve import resolve
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.resolve import resolve
-from torchbeast_ext.settings import Settings
 
 RENAMED = {"MiniGrid-MultiRoom-N4-S5-v0": "MiniGrid-MultiRoom-N4-S5-v1"}  # today's v0 has six rooms
 UNREADABLE = "of upstream's checkpoints, only RIDE's and OneRIDE's on MiniGrid's view can be read"

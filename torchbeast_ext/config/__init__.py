@@ -1,0 +1,1 @@
+"""Settings, their defaults, and the names under which parts are registered."""

@@ -1,0 +1,1 @@
+"""The flags, networks and checkpoints of TorchBeast and RIDE."""
