@@ -1,14 +1,11 @@
-"""Builds the networks that the settings name, on the device that they name."""
+"""Builds the networks that the settings name."""
 
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from torchbeast_ext.config.registry import NETWORKS, POLICIES
 from torchbeast_ext.config.settings import Settings
@@ -18,6 +15,7 @@ from torchbeast_ext.errors import UsageError, unknown
 from torchbeast_ext.models.fields import Reader
 from torchbeast_ext.models.lstm import EpisodicLSTM
 from torchbeast_ext.models.policies import Policy
+from torchbeast_ext.upstream.policies import adapt
 
 
 def make_network(network: str | Callable[..., nn.Module], task: Task, settings: Settings, **more: Any) -> nn.Module:
@@ -47,7 +45,7 @@ def make_network(network: str | Callable[..., nn.Module], task: Task, settings: 
             part.allows_half = settings.bfloat16
     wanted = getattr(built, "reads", ())
     built.extras = {name for name in wanted if task.offers(name) or name in ("grid", "panorama")}
-    return placed(built, settings.device)
+    return built
 
 
 def frame_field(task: Task, shape: tuple[int, ...]) -> Field:
@@ -74,8 +72,7 @@ def make_policy(task: Task, settings: Settings, name: str | None = None, **more:
     if name == settings.policy:
         network.unused_settings = dict.fromkeys(ignored, f"the policy {name} does not take it")
     if not isinstance(network, Policy):
-        network.register_forward_pre_hook(_with_rides_names)
-        network.register_forward_hook(_as_dict)
+        adapt(network)
     elif task.others or (task.has_numbers and settings.normalise_numbers):
         frame = frame_field(task, more.get("observation_shape", task.observation_shape)) if "frame" in reads else None
         network.also_read(Reader(frame, task.others, min(settings.hidden_size, 256), settings.normalise_numbers))
@@ -88,27 +85,3 @@ def inputs_read_by(network: nn.Module, inputs: dict[str, Tensor]) -> dict[str, T
         return {name: inputs[name] for name in getattr(network, "reads", inputs)}
     except KeyError as error:
         raise unknown("input in a policy's reads:", error.args[0], inputs) from None
-
-
-def _with_rides_names(_network: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    inputs, *rest = arguments
-    return (inputs | {"partial_obs": inputs["frame"]} if "frame" in inputs else inputs, *rest)
-
-
-def _as_dict(_network: nn.Module, _arguments: Any, result: tuple[Any, Any]) -> tuple[Any, Any]:
-    """PolyBeast's networks return the tuple (action, logits, baseline)."""
-    outputs, core_state = result
-    return outputs if isinstance(outputs, dict) else {"policy_logits": outputs[1], "baseline": outputs[2]}, core_state
-
-
-def placed(network: nn.Module, device: str) -> nn.Module:
-    """A network that computes on `device`, and takes and returns tensors on the CPU, where everything else stays."""
-    if device not in ("auto", "cpu"):
-        network.to(device)
-        network.register_forward_pre_hook(partial(_move_last, device))
-        network.register_forward_hook(partial(_move_last, "cpu"))
-    return network
-
-
-def _move_last(device: str, *hook_arguments: Any) -> Any:
-    return tree_map_only(Tensor, lambda tensor: tensor.to(torch.device(device)), hook_arguments[-1])

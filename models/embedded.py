@@ -25,7 +25,7 @@ def carried(views: Tensor) -> Tensor:
 
 def one_hot_cells(frames: Tensor) -> Tensor:
     """[N, X, Y, 3] codes -> [N, NUM_CODES, X·Y], one-hot within the rows of the object, the colour and the state."""
-    first_rows = torch.tensor([[0], [VOCABULARIES[0]], [sum(VOCABULARIES[:2])]], device=frames.device)
+    first_rows = torch.tensor([[0], [VOCABULARIES[0]], [sum(VOCABULARIES[:2])]]).to(frames.device)
     rows = frames.flatten(1, 2).transpose(1, 2) + first_rows
     return torch.zeros(len(frames), NUM_CODES, rows.shape[2], device=frames.device).scatter_(1, rows, 1.0)
 

@@ -124,8 +124,8 @@ def subgoal_checks(agent: TrainedAgent, levels: int = LEVELS) -> Figures:
 class Fidget(Player):
     def act(self) -> dict[str, torch.Tensor]:
         intended = super().act()["action"]
-        slips = torch.rand(intended.shape, generator=self.generator) < 0.25
-        self.last_action = torch.where(slips, torch.randint(7, intended.shape, generator=self.generator), intended)
+        slips = torch.rand(intended.shape, generator=self.rng) < 0.25
+        self.last_action = torch.where(slips, torch.randint(7, intended.shape, generator=self.rng), intended)
         return {"action": self.last_action, "intended": intended}
 
 

@@ -63,15 +63,22 @@ def compute(operation, args, kwargs):
     return return_and_correct_aliasing(operation, args, kwargs, tree_map_only(torch.Tensor, Far, result))
 
 
+def place(agent, name, place=devices.place):
+    """Parameters keep their identity, as they do on CUDA."""
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    device = place(agent, name)
+    torch.__future__.set_swap_module_params_on_conversion(False)
+    return device
+
+
 if __name__ == "__main__":
     _setup_privateuseone_for_python_backend(FAR)
+    devices.place = place
     devices.GPU, devices.has_gpu, devices.SMALL_AGENT = FAR, lambda: True, 0
-    race = devices.choose
     cores.keep_to(cores.usable_cores()[-1:])  # or a second thread would act, outside `Routing`
     with Routing(), torch.autograd.set_multithreading_enabled(False):
         for settings in json.loads(sys.argv[1]):
             for index, device in enumerate(settings.pop("devices")):
-                devices.choose = race if device == "auto" else lambda *_, device=device: device
                 before = Routing.operations
-                torchbeast_ext.train(**settings, resume=True, total_steps=32 * (index + 1))
+                torchbeast_ext.train(**settings, device=device, resume=True, total_steps=32 * (index + 1))
                 assert (Routing.operations > before) == (device != "cpu")

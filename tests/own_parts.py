@@ -9,6 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import torchbeast_ext
+from torchbeast_ext.bonuses.base import Bonus
+from torchbeast_ext.bonuses.memory import EpisodicMemory
 
 
 class Mine(nn.Linear):
@@ -71,6 +73,24 @@ class PolyNet(nn.Module):
     def forward(self, inputs, core_state):
         out = self.layer(F.one_hot(inputs["partial_obs"].flatten(0, 1).long(), 11)).unflatten(0, inputs["done"].shape)
         return (out[..., 1:].argmax(-1), out[..., 1:], out[..., 0]), core_state
+
+
+class Wary(Bonus):
+    """A network, a saved tensor and an episode's embeddings."""
+
+    saved = ("uses",)
+
+    def __init__(self, task, settings):
+        super().__init__(task, settings)
+        self.embed, self.memory = Mine(math.prod(task.observation_shape), 4), EpisodicMemory()
+        self.uses = torch.ones(task.num_actions)
+
+    def forward(self, rollout):
+        starts, *frames = rollout.keys("frame")
+        before, after = (self.embed(x.flatten(0, 1)).unflatten(0, starts.shape) for x in frames)
+        self.uses += F.one_hot(rollout.action, len(self.uses)).sum((0, 1))
+        nearest = self.memory(starts, before, after)[0].amin(-1)
+        return nearest / self.uses[rollout.action], {"wary_loss": after.square().mean(-1)}
 
 
 class Room(EmptyEnv):

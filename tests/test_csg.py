@@ -98,10 +98,10 @@ def test_only_the_intended_losses_train_each_part_of_the_gan():
         loss.backward(retain_graph=True)
         trained[name] = {n.split(".")[0] for n, p in bonus.named_parameters() if p.grad is not None and p.grad.any()}
     assert trained == {
-        "pixel_loss": {"encoder", "generator"},
+        "pixel_loss": {"encoder", "gan_generator"},
         "kl_loss": {"encoder"},
-        "latent_loss": {"generator"},
-        "mali_loss": {"encoder", "generator"},
+        "latent_loss": {"gan_generator"},
+        "mali_loss": {"encoder", "gan_generator"},
         "discriminator_loss": {"discriminator"},
     }
 

@@ -15,6 +15,9 @@ CASES = {model: {"model": model} for model in METHODS} | {
     "amigo-paper": {"preset": "amigo-paper"},
     "agac-paper": {"preset": "agac-paper"},
     "attention": {"model": "csg", "policy": "attention"},
+    "fields": {"model": "e3b*rnd", "env": "toys:Errand-v0", "bonus_discounting": 0.9, "use_lstm": True},
+    "imitation": {"env": "MiniGrid-Empty-5x5-v0", "use_lstm": True, "policy_lag": 1, "reward_clipping": "scale"},
+    "own bonus": {"model": "own_parts:Wary"},
     "theirs": {"model": "impala", "policy": "toys:UpstreamStyleNet"},
     "pixels": {"preset": "polybeast", "model": "rnd", "env": "toys:CuePixels-v0", "use_lstm": True},
 }
@@ -26,7 +29,7 @@ def losses(folder):
 
 def test_every_method_computes_the_same_on_another_device_and_moves_between_them(tmp_path):
     common = SMALL | {"savedir": str(tmp_path), "bfloat16": False}
-    runs = [common | case | {"xpid": name, "devices": ["far", "cpu", "far"]} for name, case in CASES.items()]
+    runs = [common | case | {"xpid": name, "devices": ["cuda", "cpu", "cuda"]} for name, case in CASES.items()]
     run(json.dumps([*runs, common | {"xpid": "auto", "devices": ["auto"]}]), module="far_device")
     assert meta(tmp_path / "auto")["args"]["device"] == "cpu"  # the stand-in is slow
     for name, case in CASES.items():

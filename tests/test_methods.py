@@ -390,3 +390,12 @@ def test_what_a_method_cannot_do_is_refused_at_the_start(train, tmp_path, settin
     with pytest.raises(UsageError, match=message):
         train(**settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_amigo_scales_by_the_limit_of_each_level():
+    trainer = trainer_for(model="amigo", env="BabyAI-MiniBossLevel-v0", num_envs=8, unroll_length=64, fade=False)
+    rollout = trainer.step()[0]
+    limits, steps = rollout.successor["max_steps"].view(64, 8), amigo.outcome(rollout)[1]
+    rollout.inputs["goal_cell"] = rollout.inputs["goal_cell"] + 1  # so that every goal counts as reached
+    assert len(limits.unique()) > 1
+    close(trainer.agent.rewards.bonus(rollout)[0], 1 - 0.9 * steps / limits)

@@ -1,6 +1,7 @@
 """The package as a whole: its layers, its installation, its docs and its scripts."""
 
 import ast
+import graphlib
 import re
 import shlex
 import shutil
@@ -12,17 +13,30 @@ from support import ENVIRONMENT, ROOT, meta, run
 
 from torchbeast_ext.config.registry import METHODS
 
-LAYERS = [
-    {"envs", "ops"},
-    {"models", "remote"},
-    {"learners", "bonuses"},
+LAYERS = [  # a module may import its own part, and the parts on earlier lines
+    {"errors", "system"},
+    {"rollout", "ops", "config.registry"},
+    {"envs", "config.plugins"},
+    {"config"},
+    {"saving"},
+    {"upstream", "recent", "config.config_file"},
+    {"models"},
+    {"worlds"},
+    {"learners", "bonuses", "remote"},
     {"agents"},
     {"runtime"},
-    {"analysis", "sweeps"},
-    {"cli"},
+    {"analysis", "sweeps", "standalone"},
+    {"__init__"},
+    {"cli", "precompile"},
+    {"__main__", "monobeast", "polybeast", "polybeast_env", "polybeast_learner"},
 ]
-ENTRY_POINTS = {"__init__", "__main__", "standalone", "precompile", "monobeast", "polybeast"}
-ENTRY_POINTS |= {"polybeast_env", "polybeast_learner"}
+HEIGHTS = {name: height for height, layer in enumerate(LAYERS) for name in layer} | {"errors": -1}
+KNOW_THE_CODES = ("worlds.minigrid.", "envs.engine.", "models.embedded", "models.gan", "models.whole_grid")
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removeprefix("torchbeast_ext."): path
+    for folder in ("torchbeast_ext", "envs", "models")
+    for path in (ROOT / folder).rglob("*.py")
+}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -36,20 +50,57 @@ def call(*command, **options):
     return done.stdout
 
 
-def imported_by(path):
-    """The parts of the package."""
-    nodes = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Import | ast.ImportFrom))
-    names = (f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for node in nodes for alias in node.names)
-    return {name.split(".")[1] for name in names if name.startswith("torchbeast_ext.")}
+def at_run_time(node):
+    for child in ast.iter_child_nodes(node):
+        if not (isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING"):
+            yield child
+            yield from at_run_time(child)
+
+
+def imported_by(module):
+    """Full names, such as torch.nn.functional or torchbeast_ext.errors.UsageError."""
+    nodes = (
+        n for n in at_run_time(ast.parse(MODULES[module].read_text())) if isinstance(n, ast.Import | ast.ImportFrom)
+    )
+    return {f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for node in nodes for alias in node.names}
+
+
+def modules_used_by(module):
+    for name in imported_by(module):
+        if (parts := name.split("."))[0] == "torchbeast_ext":
+            guesses = (".".join(parts[1:end] + last) for end in range(len(parts), 0, -1) for last in ([], ["__init__"]))
+            yield next(guess for guess in guesses if guess in MODULES)
+
+
+def part_of(module):
+    return module if module in HEIGHTS else module.partition(".")[0]
 
 
 def test_imports_point_one_way():
-    for height, layer in enumerate(LAYERS):
-        for package in layer:
-            for path in sources(package):
-                assert not imported_by(path) & (ENTRY_POINTS.union(*LAYERS[height:]) - {package}), path
-    for path in (ROOT / "torchbeast_ext").glob("*.py"):  # any layer may use these, so they know only the lowest
-        assert path.stem in ENTRY_POINTS or not imported_by(path) & ENTRY_POINTS.union(*LAYERS[2:]), path
+    graph = {module: set(modules_used_by(module)) for module in MODULES}
+    graphlib.TopologicalSorter(graph).prepare()  # raises for a cycle
+    for module, used in graph.items():
+        for part in {*map(part_of, used)} - {part_of(module)}:
+            assert HEIGHTS[part] < HEIGHTS[part_of(module)], (module, part)
+
+
+def test_minigrids_codes_stay_in_its_world_its_engine_and_the_papers_networks():
+    users = {
+        module
+        for module in MODULES
+        for name in imported_by(module)
+        if name.startswith(("torchbeast_ext.envs.codes", "minigrid.core.constants", "minigrid.core.actions"))
+    }
+    assert users and not {module for module in users if not module.startswith(KNOW_THE_CODES)}
+
+
+def test_no_private_name_of_torch_is_used():
+    """The ops that gain from one look it up by its text, and are tested without it."""
+    for module, path in MODULES.items():
+        names = {ast.unparse(node) for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Attribute)}
+        assert not [name for name in names | imported_by(module) if re.match(r"(torch|nn|F)\.(.*\.)?_[^_]", name)], (
+            module
+        )
 
 
 def test_the_runtime_names_no_method():
@@ -92,7 +143,7 @@ def test_the_docs_run(page, tmp_path):
     """Training is cut to one rollout more each time, as the results scripts cover the full runs."""
     lines = [line for block in blocks(page, "sh") for line in block.splitlines() if not line.startswith("run_scripts/")]
     for name, code in re.findall(r"This is `(\w+\.py)`:\s+```python\n(.*?)```", page.read_text(), re.DOTALL):
-        assert len(code.splitlines()) < 30
+        assert len(code.splitlines()) < 40
         (tmp_path / name).write_text(code)
     for number, line in enumerate(lines):
         program, *words = shlex.split(line.removeprefix("python -m "), comments=True)

@@ -47,7 +47,9 @@ def test_every_method_and_preset_plays_the_same_and_resumes(released, tmp_path, 
     assert played(run) == pytest.approx(json.loads((run / "played.json").read_text()), abs=1e-4, rel=1e-4)
     state = torchbeast_ext.load(run).agent.state_dict()
     for key, value in saved(run)["agent"].items():
-        assert not isinstance(value, torch.Tensor) or torch.equal(state[key], value)
+        assert not isinstance(value, torch.Tensor) or torch.equal(
+            state[key.replace("bonus.generator", "bonus.gan_generator")], value
+        )
     resumes(run, tmp_path)
 
 

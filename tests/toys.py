@@ -10,6 +10,25 @@ from gymnasium import spaces
 from torch import nn
 
 
+class Errand(gym.Env):
+    """Has a field of each kind but pixels, drawn at random."""
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self):
+        spaces = gym.spaces
+        parts = {"map": spaces.Box(0, 9, (4, 4), np.uint8), "note": spaces.Text(8), "purse": spaces.Box(0, 1e3, (2,))}
+        self.observation_space = spaces.Dict(parts | {"floor": spaces.Discrete(3)})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), float(action), False, False, {}
+
+
 class Cue(gym.Env):
     """Shows one of two cues, then blanks for `delay` steps. The last action pays 1 if it names the cue."""
 
@@ -110,6 +129,7 @@ SPACES = {
 }
 for name, space in SPACES.items():
     gym.register(f"Cue{name}-v0", Cue, kwargs={"space": space})
+gym.register("Errand-v0", Errand, max_episode_steps=5)
 gym.register("Recall-v0", Cue, kwargs={"delay": 2})
 gym.register("Clock-v0", Clock, max_episode_steps=3)
 for fault in ("raise", "die", "nan"):

@@ -1,10 +1,13 @@
 """What acting hands to bonuses and learners."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from torchbeast_ext.system.placing import CPU, moved
 
 _DERIVED: Any = None
 
@@ -32,10 +35,21 @@ class Rollout:
     infos: list[dict[str, float]] = field(default_factory=list)  # the numbers in `info` of the episodes that ended
     streams: dict[str, Tensor] = field(default_factory=dict)  # [T, B] rewards that the agent derives
     stats: dict[str, float] = field(default_factory=dict)  # for the log
+    device = CPU  # of the networks that will learn from it
 
     def __post_init__(self) -> None:
         self.score = torch.full_like(self.episode_return, torch.nan) if self.score is None else self.score
         self.won = self.done & (self.score > 0) if self.won is None else self.won
+
+    @property
+    def on_device(self) -> "Rollout":
+        """The same steps on `device`, to which they are copied once. Streams and stats are shared, and stay here."""
+        return self if self.device == CPU else self._copy
+
+    @cached_property
+    def _copy(self) -> "Rollout":
+        steps = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("infos", "streams", "stats")}
+        return replace(self, **moved(steps, self.device))
 
     @property
     def action(self) -> Tensor:

@@ -21,6 +21,7 @@ from torchbeast_ext.errors import UsageError
 from torchbeast_ext.recent import Tally
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.runtime.build import seeded
+from torchbeast_ext.runtime.devices import place
 from torchbeast_ext.runtime.reading import check_codes, read_batch
 from torchbeast_ext.saving.stateful import Stateful
 from torchbeast_ext.worlds.minigrid.world import position_in
@@ -49,7 +50,7 @@ class StandaloneBonus(Stateful):
             raise UsageError(f"{model} is a whole agent, and has no bonus that works alone")
         with seeded(checked.seed):
             self.rewards = Rewards(self.settings, bonus := method(task, self.settings))
-        self.extras = set(bonus.extras)
+        self.extras, self.device = set(bonus.extras), place(self.rewards, checked.device)
         sources = (name if name in task.fields else name.removesuffix("_key") for name in self.extras)
         self.needs = {"frame", *task.always_shown, *(n.replace("position", "grid", task.is_minigrid) for n in sources)}
         self.starts, self.tally = torch.ones(num_envs, dtype=torch.bool), Tally(num_envs, checked.success_return)
@@ -96,11 +97,14 @@ class StandaloneBonus(Stateful):
 
     @torch.enable_grad()
     def _score(self, rollout: Rollout) -> Tensor:
+        rollout.device = self.device
         _, bonus, losses = self.rewards.score(rollout)
         self._unlearned.append((rollout, losses))
         if sum(len(each.action) for each, _ in self._unlearned) >= self.settings.unroll_length:
             (rollouts, each_losses), self._unlearned = zip(*self._unlearned, strict=True), []
-            self.rewards.learn(_joined(rollouts), _joined(each_losses))
+            rollout = _joined(rollouts)
+            rollout.device = self.device
+            self.rewards.learn(rollout, _joined(each_losses))
         return bonus
 
     def _with_keys(self, seen: Any, steps: torch.Size) -> dict[str, Tensor]:

@@ -1,6 +1,5 @@
 """AGAC: adversarially guided actor-critic (Flet-Berliac et al., 2021)."""
 
-from statistics import fmean
 from typing import ClassVar, Literal
 
 import torch
@@ -62,7 +61,7 @@ class FirstVisits(Bonus):
     def forward(self, rollout: Rollout) -> tuple[Tensor, Tensors]:
         starts, keys, next_keys = rollout.keys(self.key)
         if self.per_rollout:
-            starts = (torch.arange(len(starts)) == 0)[:, None].expand_as(starts)
+            starts = (torch.arange(len(starts), device=starts.device) == 0)[:, None].expand_as(starts)
         return self.counts(starts, keys, next_keys) == 1, {}
 
 
@@ -84,26 +83,25 @@ class Agac(FlatAgent):
         rollout.streams.update(reward=self.limit(extrinsic, rollout.inputs["done"][:-1]), count_reward=count_reward)
 
     def learn(self, rollout: Rollout, frames: int) -> dict[str, float]:
-        settings, log_policy = self.settings, rollout.outputs["policy_logits"].log_softmax(-1)
-        inputs = {name: tensor[:-1] for name, tensor in self.actor.policy_inputs(rollout.inputs).items()}
+        settings, steps = self.settings, rollout.on_device
+        log_policy = steps.outputs["policy_logits"].log_softmax(-1)
+        inputs = {name: tensor[:-1] for name, tensor in self.actor.policy_inputs(steps.inputs).items()}
         with torch.no_grad():
             c = settings.adversary_coef * max(1 - frames / settings.adversary_horizon, 0)
-            advantage, target = agac_bonuses(log_policy, self._log_adversary(inputs), rollout.action, c)
+            advantage, target = agac_bonuses(log_policy, self._log_adversary(inputs), steps.action, c)
         decay = settings.discounting * settings.gae_lambda * ~rollout.done
-        advantage += discounted_sums(rollout.streams["count_reward"], decay)  # its share of GAE, which is linear
-        rollout.streams.update(advantage_bonus=advantage, target_bonus=target)
-        return super().learn(rollout, frames) | {"adversary_loss": self._imitate(inputs, log_policy)}
+        counted = discounted_sums(rollout.streams["count_reward"], decay)  # its share of GAE, which is linear
+        rollout.streams.update(advantage_bonus=advantage + counted.to(rollout.device), target_bonus=target)
+        return super().learn(rollout, frames) | self._imitate(inputs, log_policy)
 
-    def _imitate(self, inputs: Tensors, log_policy: Tensor) -> float:
+    def _imitate(self, inputs: Tensors, log_policy: Tensor) -> dict[str, float]:
         """Train the adversary towards the policy that acted, with as many steps as PPO takes."""
-        (steps, width), values = log_policy.shape[:2], list[float]()
+        steps, width = log_policy.shape[:2]
         for chosen in self.learner.minibatches(steps * width, width, self.settings.minibatches):
             some = {name: tensor.flatten(0, 1)[None, chosen] for name, tensor in inputs.items()}
             error = divergence(log_policy.flatten(0, 1)[None, chosen], self._log_adversary(some)).mean()
-            values += self.adversary_optimizer.step(
-                {"adversary_loss": self.settings.adversary_loss_coef * error}
-            ).values()
-        return fmean(values)
+            self.adversary_optimizer.step({"adversary_loss": self.settings.adversary_loss_coef * error})
+        return self.adversary_optimizer.mean_losses()
 
     def _log_adversary(self, inputs: Tensors) -> Tensor:
         return self.adversary(inputs, ())[0]["policy_logits"].log_softmax(-1)

@@ -21,7 +21,7 @@ HARD_REWARD, EASY_REWARD = 0.7, -0.3
 FIRST_TARGET, LAST_TARGET, STREAK = 7, 101, 10  # t* gains 1 after each streak of good batches
 
 
-def student_bonus(reached: Tensor, steps: Tensor, max_steps: int) -> Tensor:
+def student_bonus(reached: Tensor, steps: Tensor, max_steps: Tensor | int) -> Tensor:
     """1 − 0.9 k / max_steps on reaching the goal, k steps after it was set. The paper pays a flat 1. All are [T, B]."""
     return reached * (1 - 0.9 * steps / max_steps)
 
@@ -83,28 +83,29 @@ class AmigoActor(FlatActor):
         cell = torch.zeros(1, batch_size, 3, dtype=torch.uint8)
         return super().initial_state(batch_size) | {"goal": zeros, "goal_age": zeros, "goal_cell": cell}
 
-    def observe(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
+    def observe(self, inputs: Tensors, state: Tensors, rng: torch.Generator | None) -> Tensors:
         grid, goal, log_prob = inputs["grid"], state["goal"], torch.zeros(inputs["done"].shape)
         cell = cell_at(grid, goal)
         due = inputs["done"] | (cell != state["goal_cell"]).any(-1)
         if due.any():
-            logits = self.teacher({"grid": grid[due][None]}, ())[0]["policy_logits"][0]
-            chosen = choose(logits, generator)
+            logits = self.run(self.teacher, {"grid": grid[due][None]}, ())[0]["policy_logits"][0]
+            chosen = choose(logits, rng)
             goal, log_prob[due] = goal.masked_scatter(due, chosen), log_probability(logits.log_softmax(-1), chosen)
             cell = cell_at(grid, goal)
         made = {"goal": goal, "goal_cell": cell, "goal_age": (state["goal_age"] + 1) * ~due}
         state.update(made)
-        return super().observe(inputs, state, generator) | made | {"goal_log_prob": log_prob}
+        return super().observe(inputs, state, rng) | made | {"goal_log_prob": log_prob}
 
 
 class GoalsReached(Bonus):
     def __init__(self, task: Task, settings: AmigoSettings) -> None:
         super().__init__(task, settings)
         assert task.max_steps is not None
-        self.max_steps = task.max_steps
+        self.max_steps, self.extras = task.max_steps, ["max_steps"] * task.offers("max_steps")
 
     def forward(self, rollout: Rollout) -> tuple[Tensor, Tensors]:
-        return student_bonus(*outcome(rollout), self.max_steps), {}
+        limit = rollout.successor["max_steps"].view_as(rollout.done) if self.extras else self.max_steps
+        return student_bonus(*outcome(rollout), limit), {}
 
 
 class Amigo(FlatAgent):

@@ -11,6 +11,7 @@ from torchbeast_ext.envs.task import Task
 from torchbeast_ext.ops.sampling import at_quantiles
 from torchbeast_ext.rollout import Rollout
 from torchbeast_ext.saving.stateful import Stateful
+from torchbeast_ext.system.placing import CPU, moved
 
 Tensors = dict[str, Tensor]
 
@@ -18,10 +19,11 @@ Tensors = dict[str, Tensor]
 class Actor(nn.Module):
     """All that playing needs: weights, and no state of its own. The runtime may act with a copy that lags behind.
 
-    Inputs and outputs are [1, B, ...]. The state is a dict, which the methods update.
+    Inputs and outputs are [1, B, ...] on the CPU. The state is a dict, which the methods update.
     """
 
     policy: nn.Module  # the network that picks actions; `model_state_dict` in a checkpoint
+    device = CPU  # of the networks
 
     @property
     def extras(self) -> set[str]:
@@ -31,13 +33,20 @@ class Actor(nn.Module):
     def initial_state(self, batch_size: int) -> Tensors:
         raise NotImplementedError
 
-    def observe(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
+    def observe(self, inputs: Tensors, state: Tensors, rng: torch.Generator | None) -> Tensors:
         """Called once for each row. Returns inputs of the actor's own making, such as its notes or a sub-goal."""
         return {}
 
-    def act(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
-        """Returns `action`, `baseline`, and whatever else learning needs. With no generator, it acts greedily."""
+    def act(self, inputs: Tensors, state: Tensors, rng: torch.Generator | None) -> Tensors:
+        """Returns `action`, `baseline`, and whatever else learning needs. With no `rng`, it acts greedily."""
         raise NotImplementedError
+
+    def run(self, network: nn.Module, inputs: Tensors, core: tuple[Tensor, ...]) -> tuple[Tensors, tuple[Tensor, ...]]:
+        """One of its networks' outputs, on the CPU, and its new recurrent state, which stays on the device."""
+        if self.device == CPU:
+            return network(inputs, core)
+        outputs, core = network(*moved((inputs, core), self.device))
+        return moved(outputs, CPU), core
 
     def recurrent_state(self, state: Tensors) -> Tensors:
         """The part of the state that learning needs in order to replay a rollout."""
@@ -76,8 +85,8 @@ def named_core_state(parts: tuple[Tensor, ...], prefix: str = "core") -> Tensors
     return {f"{prefix}_{index}": tensor for index, tensor in enumerate(parts)}
 
 
-def choose(logits: Tensor, generator: torch.Generator | None) -> Tensor:
-    """A sample from each row's softmax, or with no generator the likeliest. [..., A] -> [...]."""
-    if generator is None:
+def choose(logits: Tensor, rng: torch.Generator | None) -> Tensor:
+    """A sample from each row's softmax, or with no `rng` the likeliest. [..., A] -> [...]."""
+    if rng is None:
         return logits.argmax(-1)
-    return at_quantiles(logits.softmax(-1), torch.rand(logits.shape[:-1], generator=generator).to(logits.device))
+    return at_quantiles(logits.softmax(-1), torch.rand(logits.shape[:-1], generator=rng))

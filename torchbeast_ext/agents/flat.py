@@ -36,7 +36,7 @@ class FlatActor(Actor):
     def initial_state(self, batch_size: int) -> Tensors:
         return named_core_state(self.policy.initial_state(batch_size))  # type: ignore[operator]
 
-    def observe(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
+    def observe(self, inputs: Tensors, state: Tensors, rng: torch.Generator | None) -> Tensors:
         if self.depth == 1:
             return {}
         frame = inputs["frame"]
@@ -49,11 +49,11 @@ class FlatActor(Actor):
     def policy_inputs(self, inputs: Tensors) -> Tensors:
         return inputs_read_by(self.policy, inputs | {"frame": inputs["stack"]} if self.depth > 1 else inputs)
 
-    def act(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
-        outputs, core = self.policy(self.policy_inputs(inputs), core_state(state))
+    def act(self, inputs: Tensors, state: Tensors, rng: torch.Generator | None) -> Tensors:
+        outputs, core = self.run(self.policy, self.policy_inputs(inputs), core_state(state))
         state.update(named_core_state(core))
         logits = outputs["policy_logits"]
-        return {"action": choose(logits, generator), "policy_logits": logits, "baseline": outputs["baseline"]}
+        return {"action": choose(logits, rng), "policy_logits": logits, "baseline": outputs["baseline"]}
 
     def recurrent_state(self, state: Tensors) -> Tensors:
         return named_core_state(core_state(state))
@@ -94,14 +94,14 @@ class FlatAgent(Agent):
             batch.advantage_bonus, losses = self.critic.advantages(stream, frames)
         if self.imitation is None:
             return self.learner.update(batch, frames) | losses
-        self.imitation.record(rollout, batch.inputs)
+        self.imitation.record(rollout, self.actor.policy_inputs(rollout.inputs))
         weight = self.settings.imitation_cost * rollout.stats["fade"]
         return self.learner.update(batch, frames, partial(self.imitation.losses, weight)) | losses
 
     def trajectories(self, rollout: Rollout) -> Trajectories:
         gamma = self.settings.discounting
         return Trajectories(
-            inputs=self.actor.policy_inputs(rollout.inputs),
+            inputs=self.actor.policy_inputs(rollout.on_device.inputs),
             core_state=core_state(rollout.initial_state),
             action=rollout.action,
             log_prob=log_probability(rollout.outputs["policy_logits"].log_softmax(-1), rollout.action),

@@ -1,6 +1,5 @@
 """RAPID: rank the episodes, and clone the best (Zha et al., 2021)."""
 
-from statistics import fmean
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -56,7 +55,7 @@ class RapidSettings(Settings):
 class Ranking(Cloning):
     """The store holds whole episodes in order of arrival, but for the worst, which the limit may cut."""
 
-    saved = ("history", "store", "steps_seen", "episodes_seen", "generator")
+    saved = ("history", "store", "steps_seen", "episodes_seen", "rng")
 
     def __init__(self, policy: nn.Module, settings: RapidSettings) -> None:
         super().__init__(policy, settings, LONGEST)
@@ -99,14 +98,10 @@ class Rapid(FlatAgent):
     def learn(self, rollout: Rollout, frames: int) -> dict[str, float]:
         settings, ranking, losses = self.settings, self.ranking, super().learn(rollout, frames)
         episodes = ranking.record(rollout, self.actor.policy_inputs(rollout.inputs))
-        steps = min(
-            settings.clone_steps * sum(map(int, replicas.each(torch.tensor([episodes])))), settings.max_clone_steps
-        )
-        kept, values = len(ranking.store.get("key", ())), list[float]()
-        if replicas.least(kept) and clones_in(
-            ranking.steps_seen // len(rollout.action), frames / settings.clone_horizon
-        ):
-            for _ in range(steps):
+        episodes = sum(map(int, replicas.each(torch.tensor([episodes]))))
+        kept, number = len(ranking.store.get("key", ())), ranking.steps_seen // len(rollout.action)
+        if replicas.least(kept) and clones_in(number, frames / settings.clone_horizon):
+            for _ in range(min(settings.clone_steps * episodes, settings.max_clone_steps)):
                 loss = ranking.loss(settings.clone_batch_size, 0, kept)
-                values += self.learner.optimizer.step({"cloning_loss": loss}, clip=False).values()
-        return losses | {"cloning_loss": fmean(values or [0])}
+                self.learner.optimizer.step({"cloning_loss": loss}, clip=False)
+        return losses | {"cloning_loss": 0.0} | self.learner.optimizer.mean_losses()

@@ -1,7 +1,6 @@
 """Runs a bonus for an agent: scales it, fades it, logs it, and trains its networks."""
 
 from itertools import chain
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -56,10 +55,11 @@ class Rewards(nn.Module):
         if self.bonus is None or not isinstance(settings, BonusSettings):
             return reward, torch.zeros_like(reward), {}
 
-        bonus, losses = _checked(self.bonus(rollout), reward.shape)
-        if not (real := rollout.real).all():
+        bonus, losses = _checked(self.bonus(rollout.on_device), reward.shape)
+        if not rollout.real.all():
+            real = rollout.on_device.real
             bonus, losses = bonus * real, {name: x * real if x.shape == real.shape else x for name, x in losses.items()}
-        bonus = settings.intrinsic_reward_coef * stats["fade"] * self.normalise(bonus.detach().float())
+        bonus = settings.intrinsic_reward_coef * stats["fade"] * self.normalise(bonus.detach().float().cpu())
         stats.update(mean_intrinsic_rewards=bonus.mean().item(), mean_total_rewards=(reward + bonus).mean().item())
         return reward, bonus, losses
 
@@ -67,15 +67,12 @@ class Rewards(nn.Module):
         """Take the gradient step of `score`'s losses, and then the bonus's own. Returns each loss's mean."""
         if not (self.optimizer and self.bonus):
             return {}
-        steps = [self._step(self.optimizer, some) for some in chain([losses], self.bonus.updates(rollout)) if some]
-        names = dict.fromkeys(name for step in steps for name in step)
-        return {name: fmean(step[name] for step in steps if name in step) for name in names}
-
-    def _step(self, optimizer: Optimizer, losses: Losses) -> dict[str, float]:
-        if detached := [name for name, loss in losses.items() if not loss.requires_grad]:
-            raise TrainingError(f"the bonus's loss {detached[0]!r} has no gradient. Detach the bonus alone")
         how = self.settings.loss_reduction
-        return optimizer.step({name: reduce(x, how if x.dim() >= 2 else "mean") for name, x in losses.items()})
+        for some in filter(None, chain([losses], self.bonus.updates(rollout.on_device))):
+            if detached := [name for name, loss in some.items() if not loss.requires_grad]:
+                raise TrainingError(f"the bonus's loss {detached[0]!r} has no gradient. Detach the bonus alone")
+            self.optimizer.step({name: reduce(x, how if x.dim() >= 2 else "mean") for name, x in some.items()})
+        return self.optimizer.mean_losses()
 
 
 def _checked(result: Any, shape: torch.Size) -> tuple[Tensor, dict[str, Tensor]]:

@@ -24,13 +24,13 @@ MAPPED, TILE = 4, 16  # levels in the figure, and pixels in a cell
 class RandomActor(Actor):
     def __init__(self, num_actions: int) -> None:
         super().__init__()
-        self.num_actions, self.generator = num_actions, torch.Generator().manual_seed(0)
+        self.num_actions, self.rng = num_actions, torch.Generator().manual_seed(0)
 
     def initial_state(self, batch_size: int) -> Tensors:
         return {}
 
-    def act(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
-        return {"action": torch.randint(self.num_actions, inputs["done"].shape, generator=generator or self.generator)}
+    def act(self, inputs: Tensors, state: Tensors, rng: torch.Generator | None) -> Tensors:
+        return {"action": torch.randint(self.num_actions, inputs["done"].shape, generator=rng or self.rng)}
 
 
 @dataclass

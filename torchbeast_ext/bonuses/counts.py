@@ -10,7 +10,7 @@ from torch import Tensor
 from torchbeast_ext.bonuses.base import BonusSettings
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
-from torchbeast_ext.saving.stateful import Stateful, spawn_generator
+from torchbeast_ext.saving.stateful import Stateful, spawn_rng
 
 MAX_KEYS = 2**16  # for each environment; an episode that meets more forgets the oldest half
 MAX_LIFELONG_KEYS = 2**20  # about 100 MB; beyond it, the half that was met longest ago is forgotten
@@ -68,7 +68,7 @@ class EpisodicCounts(Stateful):
                     self.visit(table := {}, key, t)
                 results.append(self.visit(table, next_key, t + 1))
             self.tables[copy] = table if len(table) <= MAX_KEYS else dict(list(table.items())[-MAX_KEYS // 2 :])
-        return torch.from_numpy(np.fromiter(results, np.int64)).view(starts.shape[::-1]).t()
+        return torch.from_numpy(np.fromiter(results, np.int64)).view(starts.shape[::-1]).t().to(starts.device)
 
     def visit(self, table: dict[int, int], key: int, row: int) -> int:
         table[key] = count = table.get(key, 0) + 1
@@ -81,11 +81,11 @@ class LifelongCounts(Stateful):
     Before each step, each table is cleared with probability `reset_odds`.
     """
 
-    saved = ("clearings", "random")
+    saved = ("clearings", "rng")
 
     def __init__(self, shared: bool, reset_odds: float = 0.0) -> None:
         super().__init__()
-        self.shared, self.reset_odds, self.random = shared, reset_odds, spawn_generator()
+        self.shared, self.reset_odds, self.rng = shared, reset_odds, spawn_rng()
         self.table: dict[int, int] = {}  # in the order that they were last met
         self.clearings = torch.zeros(1, dtype=torch.int64)
 
@@ -93,7 +93,7 @@ class LifelongCounts(Stateful):
         """As `EpisodicCounts`, with the steps in order of time. One that is not `real` is not counted, and gets 1."""
         salt = self._salt(*keys.shape)
         counted = torch.stack([starts & real, real], dim=1)
-        visits = torch.ones(counted.shape, dtype=torch.int64)
+        visits = torch.ones_like(counted, dtype=torch.int64)
         visits[counted] = self.add(torch.stack([keys ^ salt, next_keys ^ salt], dim=1)[counted])
         return visits[:, 1]
 
@@ -105,7 +105,7 @@ class LifelongCounts(Stateful):
             counts.append(count)
         if len(table) > MAX_LIFELONG_KEYS:
             self.table = dict(islice(table.items(), len(table) - MAX_LIFELONG_KEYS // 2, None))
-        return torch.from_numpy(np.fromiter(counts, np.int64))
+        return torch.from_numpy(np.fromiter(counts, np.int64)).to(keys.device)
 
     def look_up(self, keys: Tensor) -> Tensor:
         """The counts of keys [N] that went through `add`. One that has been forgotten has 1."""
@@ -115,10 +115,10 @@ class LifelongCounts(Stateful):
     def _salt(self, steps: int, width: int) -> Tensor:
         """One dict holds every table: a key is mixed with a number for its table, which a clearing changes."""
         tables = 1 if self.shared else width
-        cleared = torch.rand(steps, tables, generator=self.random) < self.reset_odds
-        clearings = self.clearings + cleared.cumsum(0)
+        cleared = torch.rand(steps, tables, generator=self.rng) < self.reset_odds
+        clearings = self.clearings + cleared.cumsum(0).to(self.clearings.device)
         self.clearings = clearings[-1]
-        return (clearings * tables + torch.arange(tables)) * 0x2545F4914F6CDD1D
+        return (clearings * tables + torch.arange(tables, device=clearings.device)) * 0x2545F4914F6CDD1D
 
     def get_extra_state(self) -> dict[str, Any]:
         table = torch.tensor([list(self.table), list(self.table.values())], dtype=torch.int64)

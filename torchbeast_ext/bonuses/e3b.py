@@ -53,7 +53,6 @@ class E3B(EmbeddingBonus):
         embedded = self.embedding(steps.states)
         phi, next_phi = embedded.index_select(0, steps.before), embedded.index_select(0, steps.after)
         error = F.cross_entropy(self.inverse_model(phi, next_phi), steps.action, reduction="none")
-        self.inverses = self.inverses.to(phi.device)
         bonus = elliptical_bonus(steps.per_step(phi.detach()), rollout.inputs["done"][:-1], self.inverses, self.ridge)
         return bonus, {"inverse_dynamics_loss": self.weight * steps.per_step(error)}
 

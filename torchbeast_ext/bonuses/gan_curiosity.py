@@ -17,7 +17,7 @@ from torchbeast_ext.models.gan import LATENT_SIZE, reconstruction_target
 from torchbeast_ext.ops.symbols import best_symbols
 from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.saving.stateful import gumbel, spawn_generator
+from torchbeast_ext.saving.stateful import gumbel, spawn_rng
 
 
 def curiosity(successor: Tensor, reconstruction: Tensor, p_synthetic: Tensor) -> Tensor:
@@ -69,14 +69,14 @@ class GanCuriosity(Bonus):
     """β, `intrinsic_reward_coef`, is the paper's α."""
 
     Settings = GanSettings
-    saved = ("random",)
+    saved = ("rng",)
 
     def __init__(self, task: Task, settings: GanSettings) -> None:
         super().__init__(task, settings)
         if task.kind not in ("view", "cells"):
             raise UsageError(f"the GAN models MiniGrid's cells, and this task has {task.kind} observations")
-        self.settings, self.random = settings, spawn_generator()
-        self.encoder, self.generator, self.discriminator = (
+        self.settings, self.rng = settings, spawn_rng()
+        self.encoder, self.gan_generator, self.discriminator = (
             make_network(name, task, settings, hidden_size=settings.gan_hidden_size, latent_size=LATENT_SIZE)
             for name in (settings.gan_encoder, settings.gan_generator, settings.gan_discriminator)
         )
@@ -85,26 +85,28 @@ class GanCuriosity(Bonus):
         steps = Transitions(rollout)
         frames, successors = steps.frames[steps.before], steps.frames[steps.after]
         bonus = steps.per_step(self.score(frames, steps.action, successors))
-        some = steps.of_step[torch.randperm(len(steps.of_step), generator=self.random)[: self.settings.gan_samples]]
+        some = steps.of_step[torch.randperm(len(steps.of_step), generator=self.rng)[: self.settings.gan_samples]]
         losses = self.losses(frames[some], steps.action[some], successors[some])
         return bonus, {name: loss.view(1, 1) for name, loss in losses.items()}  # means, whatever the reduction
 
     @fixed_weights()
     def score(self, state: Tensor, action: Tensor, successor: Tensor) -> Tensor:
         """The curiosity [N] of transitions between frames [N, X, Y, 3]."""
-        likeliest = _best_codes(self.generator(state, action, self._latent(*self.encoder(successor))), like=successor)
+        likeliest = _best_codes(
+            self.gan_generator(state, action, self._latent(*self.encoder(successor))), like=successor
+        )
         return curiosity(successor, likeliest, self.discriminator(state, action, successor))
 
     @torch.no_grad()
     def imagine(self, state: Tensor, action: Tensor) -> Tensor:
         """A possible successor of each frame [N, X, Y, 3], with z from the prior."""
-        return self._sample(self.generator(state, action, self._noise(state)), like=state)
+        return self._sample(self.gan_generator(state, action, self._noise(state)), like=state)
 
     def losses(self, state: Tensor, action: Tensor, successor: Tensor) -> dict[str, Tensor]:
         """BicycleGAN's two paths, s′ → z → ŝ′ and z → ŝ′ → ẑ. They go through G and D as one batch, in that order."""
         settings, (mean, log_variance), z = self.settings, self.encoder(successor), self._noise(state)
         states, actions = torch.cat([state, state]), action.repeat(2)
-        logits = self.generator(states, actions, torch.cat([self._latent(mean, log_variance), z]))
+        logits = self.gan_generator(states, actions, torch.cat([self._latent(mean, log_variance), z]))
         log_p = torch.cat([part.log_softmax(1) for part in logits.split(VOCABULARIES, dim=1)], dim=1)
         fakes = self._sample(logits, like=states)
         on_real, on_fakes = self.discriminator(state, action, successor), self.discriminator(states, actions, fakes)
@@ -126,13 +128,13 @@ class GanCuriosity(Bonus):
         }
 
     def _noise(self, batch: Tensor) -> Tensor:
-        return torch.randn(len(batch), LATENT_SIZE, generator=self.random).to(batch.device)
+        return torch.randn(len(batch), LATENT_SIZE, generator=self.rng).to(batch.device)
 
     def _latent(self, mean: Tensor, log_variance: Tensor) -> Tensor:
         return mean + (0.5 * log_variance).exp() * self._noise(mean)
 
     def _sample(self, logits: Tensor, like: Tensor) -> Tensor:
-        return _best_codes(logits.detach() + gumbel(logits.shape, self.random).to(logits.device), like)
+        return _best_codes(logits.detach() + gumbel(logits, self.rng), like)
 
 
 def _best_codes(scores: Tensor, like: Tensor) -> Tensor:

@@ -28,9 +28,9 @@ class EpisodicMemory(Stateful):
             [T, B, L] the distance from φ(s_{t+1}) to each of the memory's L embeddings, infinite for those that are
             not among its episode's states up to s_t; and [B, L, D] those embeddings.
         """
-        memory = torch.cat([self.past.to(embedding.device), embedding.transpose(0, 1)], dim=1)
+        memory = torch.cat([self.past, embedding.transpose(0, 1)], dim=1)
         times = torch.arange(1, len(starts) + 1, device=starts.device)[:, None]
-        lengths = times + 1 - torch.where(starts, times, 1 - self.lengths.to(starts.device)).cummax(0).values
+        lengths = times + 1 - torch.where(starts, times, 1 - self.lengths).cummax(0).values
         ages = (times + memory.shape[1] - len(starts))[..., None] - torch.arange(memory.shape[1], device=starts.device)
         held = (ages > 0) & (ages <= lengths.clamp(max=self.capacity)[..., None])
         self.lengths, self.past = lengths[-1], memory[:, -min(int(lengths[-1].max()), self.capacity) :]

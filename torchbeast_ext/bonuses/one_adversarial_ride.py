@@ -9,7 +9,7 @@ from torchbeast_ext.bonuses.base import RECOMMENDED_DEFAULTS
 from torchbeast_ext.bonuses.dynamics import ImpactBonus, ImpactSettings, impact
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.saving.stateful import gumbel, spawn_generator
+from torchbeast_ext.saving.stateful import gumbel, spawn_rng
 
 
 def adversarial_bonus(embedding: Tensor, next_embedding: Tensor, guess: Tensor) -> Tensor:
@@ -32,17 +32,17 @@ class OneAdversarialRide(ImpactBonus):
 
     Settings = AdversarialSettings
     defaults = RECOMMENDED_DEFAULTS | {"epochs": 4}
-    saved = ("random",)
+    saved = ("rng",)
 
     def __init__(self, task: Task, settings: AdversarialSettings) -> None:
         super().__init__(task, settings)
         self.weight, self.classifier = settings.adversarial_loss_coef, self.state_network(settings.classifier)
-        self.random = spawn_generator()
+        self.rng = spawn_rng()
 
     def forward(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
         first_visit, steps = self.counts(*rollout.keys(self.key)) == 1, self.transitions(rollout)
         found, logits = self.dynamics(steps), steps.per_step(self.classifier(steps.states)[steps.before])
-        guess = torch.argmax(logits.detach() + gumbel(logits.shape, self.random), dim=-1)
+        guess = torch.argmax(logits.detach() + gumbel(logits, self.rng), dim=-1)
         error = F.cross_entropy(logits.transpose(1, 2), first_visit.long(), reduction="none")
         losses = found.losses | {"adversarial_loss": self.weight * error}
         return adversarial_bonus(found.embedding, found.next_embedding, guess), losses

@@ -12,18 +12,7 @@ from torchbeast_ext.config import plugins, resolve
 from torchbeast_ext.config.config_file import with_config
 from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.system.notices import log
-
-# Upstream's flags that change nothing here, or nothing for a method that lacks them, and why.
-IDLE_FLAGS = {
-    **dict.fromkeys(["num_buffers", "num_learner_threads", "num_threads"], "one loop makes and uses each rollout"),
-    **dict.fromkeys(["num_inference_threads", "max_learner_queue_size"], "one loop makes and uses each rollout"),
-    **dict.fromkeys(["run_id", "checkpoint_num_frames", "queue_timeout"], "RIDE does not read it either"),
-    **dict.fromkeys(
-        ["intrinsic_reward_coef", "forward_loss_coef", "inverse_loss_coef", "rnd_loss_coef"],
-        "the method has no such term",
-    ),
-}
-IDLE_SWITCHES = dict.fromkeys(["no_reward", "use_fullobs_intrinsic"], "the method has no such bonus")
+from torchbeast_ext.upstream.flags import IDLE_FLAGS, IDLE_SWITCHES
 
 
 def read_flags(parser: Parser, argv: Sequence[str], defaults_for: Callable[[dict[str, Any]], Mapping[str, Any]]) -> Any:

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -11,44 +11,11 @@ from torchbeast_ext.cli.flags import read_flags
 from torchbeast_ext.cli.main import in_words, print_path
 from torchbeast_ext.cli.shell import Parser, command, with_underscores
 from torchbeast_ext.config.presets import PRESETS
-from torchbeast_ext.config.registry import METHOD_ALIASES
 from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.batch import EnvSource
+from torchbeast_ext.upstream.flags import MONOBEAST_DEFAULTS, upstream_defaults
 
 TEST_EPISODES = 10
-MONOBEAST_DEFAULTS = {"preset": "monobeast", "env": "PongNoFrameskip-v4"}
-RIDE_MODELS = {"vanilla", "count", "curiosity", "icm", "rnd", "ride", "no-episodic-counts", "only-episodic-counts"}
-RIDE_FLAGS = (  # MonoBeast has none of these
-    *("--total_frames", "--max_grad_norm", "--intrinsic_reward_coef"),
-    *("--num_input_frames", "--use_fullobs_policy", "--use_fullobs_intrinsic"),
-)
-RIDE_DEFAULTS = {
-    "preset": "ride-paper",
-    "model": "impala",
-    "env": "MiniGrid-ObstructedMaze-2Dlh-v0",
-    "total_steps": 100_000_000,
-    "entropy_cost": 0.001,
-    "intrinsic_reward_coef": 0.5,
-    "savedir": "../",
-}
-PAPER_TASKS = {"oneride": "MiniGrid-MultiRoom-N2-S4-v0", "csg": "MiniGrid-DoorKey-Rand-5x5-v0"}
-PAPER_PRESETS = {preset.model: name for name, preset in PRESETS.items()}
-PAPER_PRESETS |= {"one-adversarial-ride": "thesis", "timed-oneride": "thesis"}
-
-
-def upstream_defaults(choice: Mapping[str, Any], argv: Sequence[str], own: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults of the program that the command line was written for: `own` are the launcher's namesake's."""
-    model, flags = choice.get("model"), {with_underscores(word).partition("=")[0] for word in argv}
-    if "preset" in choice:
-        return {}
-    if model in RIDE_MODELS or (model is None and flags.intersection(RIDE_FLAGS)):
-        has_bonus = model not in (None, "vanilla")
-        return {name: value for name, value in RIDE_DEFAULTS.items() if has_bonus or name != "intrinsic_reward_coef"}
-    if model in (None, "impala"):
-        return dict(own)
-    if preset := PAPER_PRESETS.get(METHOD_ALIASES.get(model, model)):
-        return {"preset": preset} | ({"env": PAPER_TASKS[model]} if model in PAPER_TASKS else {})
-    return {}  # a method that has no paper keeps its own settings
 
 
 def launcher_parser(name: str) -> Parser:
@@ -59,8 +26,9 @@ def read_launcher_flags(parser: Parser, own: Mapping[str, Any]) -> tuple[dict[st
     """The flags that were given, the defaults under them, and the mode."""
     argv, modes = sys.argv[1:], ["train", "test", "test_render"]
     parser.add_argument("--mode", choices=modes, default="train", help="test plays 10 greedy episodes. [train]")
-    given = read_flags(parser, argv, lambda choice: upstream_defaults(choice, argv, own))
-    return given, upstream_defaults(given, argv, own), given.pop("mode")
+    flags = {with_underscores(word).partition("=")[0] for word in argv}
+    given = read_flags(parser, argv, lambda choice: upstream_defaults(choice, flags, own))
+    return given, upstream_defaults(given, flags, own), given.pop("mode")
 
 
 def main() -> None:

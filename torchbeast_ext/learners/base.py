@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from statistics import fmean
 from typing import ClassVar
 
 import torch
@@ -11,7 +10,8 @@ from torch import Tensor, nn
 
 from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.learners.optimizer import Optimizer, reduce
-from torchbeast_ext.saving.stateful import Stateful, spawn_generator
+from torchbeast_ext.saving.stateful import Stateful, spawn_rng
+from torchbeast_ext.system.placing import moved
 
 Losses = dict[str, Tensor]
 
@@ -31,23 +31,27 @@ class Trajectories:
     advantage_bonus: Tensor | None = None  # [T, B] added to the advantages, once they have been estimated
     target_bonus: Tensor | None = None  # [T, B] added to the value targets
 
+    def to(self, device: torch.device) -> "Trajectories":
+        return Trajectories(**moved(vars(self), device))
+
 
 class Learner(Stateful):
     """Owns a policy's optimiser. A subclass supplies `minibatch_losses`."""
 
-    saved: ClassVar[tuple[str, ...]] = ("generator",)
+    saved: ClassVar[tuple[str, ...]] = ("rng",)
 
     def __init__(self, policy: nn.Module, settings: Settings) -> None:
         super().__init__()
-        self.settings, self.generator = settings, spawn_generator()
+        self.settings, self.rng = settings, spawn_rng()
         self.optimizer = Optimizer([policy], settings)
         self.run_policy = policy.__call__  # not a child module: the actor saves the policy
 
     def update(self, batch: Trajectories, frames: int, extra: Callable[[], Losses] = dict) -> dict[str, float]:
         """Learn from `batch`, after `frames` frames, adding `extra()` to each step's losses. Returns their means."""
         self.optimizer.schedule(frames)
-        steps = [self.optimizer.step(losses | extra()) for losses in self.minibatch_losses(batch)]
-        return {name: fmean(step[name] for step in steps) for name in steps[0]}
+        for losses in self.minibatch_losses(batch.to(self.optimizer.device)):
+            self.optimizer.step(losses | extra())
+        return self.optimizer.mean_losses()
 
     def minibatch_losses(self, batch: Trajectories) -> Iterator[Losses]:
         """The losses of each gradient step. The weights change between one and the next."""
@@ -57,7 +61,7 @@ class Learner(Stateful):
         """For each epoch, `count` indices shuffled and cut into `splits` parts for each `batch_size` environments."""
         parts = min(math.ceil(batch_width / self.settings.batch_size) * splits, count)
         for _ in range(self.settings.epochs):
-            yield from torch.randperm(count, generator=self.generator).tensor_split(parts)
+            yield from torch.randperm(count, generator=self.rng).to(self.optimizer.device).tensor_split(parts)
 
     def actor_critic_losses(self, gain: Tensor, value_error: Tensor, entropy: Tensor) -> Losses:
         """TorchBeast's three terms, from [T, B] tensors."""

@@ -7,7 +7,8 @@ from torch.nn import functional as F
 
 from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.saving.stateful import Stateful, spawn_generator
+from torchbeast_ext.saving.stateful import Stateful, spawn_rng
+from torchbeast_ext.system.placing import moved
 
 SPAN = 16  # consecutive steps in each sample for a recurrent policy, which starts them from a blank state
 MAX_BYTES = 2**26  # for a store of steps; with large frames it holds fewer
@@ -15,7 +16,9 @@ MAX_BYTES = 2**26  # for a store of steps; with large frames it holds fewer
 
 def cloning_loss(policy: nn.Module, steps: dict[str, Tensor]) -> Tensor:
     """The mean cross-entropy on `steps["action"]` [T, B]. The other entries are the policy's inputs."""
-    outputs, _ = policy(steps, policy.initial_state(steps["action"].shape[1]))  # type: ignore[operator]
+    core = policy.initial_state(steps["action"].shape[1])  # type: ignore[operator]
+    steps, core = moved((steps, core), next(policy.parameters()).device)
+    outputs, _ = policy(steps, core)
     return F.cross_entropy(outputs["policy_logits"].flatten(0, 1), steps["action"].flatten())
 
 
@@ -25,7 +28,7 @@ class Cloning(Stateful):
     def __init__(self, policy: nn.Module, settings: Settings, longest: int) -> None:
         super().__init__()
         self.policies = [policy]  # not a child module: the actor saves it
-        self.span, self.longest, self.generator = SPAN if settings.use_lstm else 1, longest, spawn_generator()
+        self.span, self.longest, self.rng = SPAN if settings.use_lstm else 1, longest, spawn_rng()
         self.history: dict[str, Tensor] = {}  # rings [L, B, ...] of the inputs, `action` and `key`
         self.store: dict[str, Tensor] = {}  # [S, ...] the same, of the steps to clone
         self.steps_seen = 0
@@ -41,7 +44,7 @@ class Cloning(Stateful):
             ring = steps + min(self.longest, _fitting(rows) // width)
             self.history = {name: tensor.new_zeros(ring, *tensor.shape[1:]) for name, tensor in rows.items()}
         ring, paths = len(self.history["key"]), []
-        places = torch.arange(self.steps_seen, self.steps_seen + steps, device=keys.device) % ring
+        places = torch.arange(self.steps_seen, self.steps_seen + steps) % ring
         for name, tensor in rows.items():
             self.history[name].index_copy_(0, places, tensor)
         for (t, copy), length in zip(ends.nonzero().tolist(), rollout.episode_step[ends].tolist(), strict=True):
@@ -50,14 +53,11 @@ class Cloning(Stateful):
         return paths
 
     def keys_of(self, path: np.ndarray) -> np.ndarray:
-        return self.history["key"].take(self._index(path)).numpy(force=True)
+        return self.history["key"].numpy().take(path)
 
     def recall(self, path: np.ndarray) -> dict[str, Tensor]:
-        index = self._index(path)
+        index = torch.from_numpy(path)
         return {name: ring.flatten(0, 1).index_select(0, index) for name, ring in self.history.items()}
-
-    def _index(self, path: np.ndarray) -> Tensor:
-        return torch.from_numpy(path).to(self.history["key"].device)
 
     def room(self, wanted: int) -> int:
         """How many steps the store may hold."""
@@ -65,9 +65,9 @@ class Cloning(Stateful):
 
     def loss(self, steps: int, first: int, kept: int) -> Tensor:
         """On a sample of `steps`, from the `kept` places of the store that start at `first` and may wrap around."""
-        starts = torch.randint(kept, (max(steps // self.span, 1),), generator=self.generator)
+        starts = torch.randint(kept, (max(steps // self.span, 1),), generator=self.rng)
         places = (first + (starts + torch.arange(self.span)[:, None]) % kept) % len(self.store["key"])
-        index = places.flatten().to(self.store["key"].device)
+        index = places.flatten()
         sample = {name: x.index_select(0, index).view(*places.shape, *x.shape[1:]) for name, x in self.store.items()}
         return cloning_loss(self.policies[0], sample)
 

@@ -16,7 +16,7 @@ from torchbeast_ext.learners.ppo import generalised_advantages
 class Critic(Learner):
     """Its network starts as a copy of the policy's, of which only the value is used."""
 
-    saved = ("generator", "core_state")
+    saved = ("rng", "core_state")
 
     def __init__(self, policy: nn.Module, settings: Settings) -> None:
         super().__init__(network := copy.deepcopy(policy), settings)
@@ -24,6 +24,7 @@ class Critic(Learner):
 
     def advantages(self, batch: Trajectories, frames: int) -> tuple[Tensor, dict[str, float]]:
         """[T, B] for the rewards and discounts in `batch`, and the losses of learning from it. Call it in order."""
+        batch = batch.to(self.optimizer.device)
         state = tuple(part.to(batch.reward.device) for part in self.core_state or batch.core_state)
         with torch.no_grad():
             values = self.network(batch.inputs, state)[0]["baseline"]

@@ -29,7 +29,7 @@ def without_loops(keys: list[int]) -> list[int]:
 class SelfImitation(Cloning):
     """States are told apart by the input `state_key` where the actor makes one, and otherwise by their frames."""
 
-    saved = ("history", "store", "lengths", "steps_seen", "steps_stored", "generator")
+    saved = ("history", "store", "lengths", "steps_seen", "steps_stored", "rng")
 
     def __init__(self, policy: nn.Module, settings: Settings) -> None:
         super().__init__(policy, settings, HISTORY)
@@ -58,4 +58,4 @@ class SelfImitation(Cloning):
         self.steps_stored += len(path)
         places = torch.arange(self.steps_stored - min(len(path), capacity), self.steps_stored) % capacity
         for name, tensor in self.recall(path[-capacity:]).items():
-            self.store[name].index_copy_(0, places.to(tensor.device), tensor)
+            self.store[name].index_copy_(0, places, tensor)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torchbeast_ext.errors import TrainingError
 from torchbeast_ext.system import replicas
 
 MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg",)}
+NORM = "the norm of the gradient of"
 
 
 def reduce(per_step: Tensor, how: str) -> Tensor:
@@ -35,31 +37,45 @@ class Optimizer(nn.Module):
         self.groups = [[p for p in network.parameters() if p.requires_grad] for network in networks]
         self.weights = list(dict.fromkeys(p for group in self.groups for p in group))
         self.state: dict[int, dict[str, Tensor]] = {}  # by place in `weights`, with torch's names
+        self._unread: dict[str, list[Tensor]] = {}  # the losses and gradient norms of the latest steps
 
     def schedule(self, frames: int) -> None:
         """Set the learning rate for an update that follows `frames` frames."""
         self.rate = self.settings.learning_rate_at(frames)
 
-    def step(self, losses: dict[str, Tensor], clip: bool = True) -> dict[str, float]:
-        """Descend the sum of `losses`, together with any other learners. Returns this one's values."""
-        values = {name: loss.item() for name, loss in losses.items()}
-        for name, value in values.items():
-            if not math.isfinite(value):
-                raise TrainingError(f"{name} is {value}")
+    @property
+    def device(self) -> torch.device:
+        return self.weights[0].device
+
+    def step(self, losses: dict[str, Tensor], clip: bool = True) -> None:
+        """Descend the sum of `losses`, together with any other learners. It waits for no result from the device."""
+        for name, loss in losses.items():
+            self._unread.setdefault(name, []).append(loss.detach())
         for weight in self.weights:
             weight.grad = None
         torch.autograd.backward(list(losses.values()))
+        limit = self.settings.grad_norm_clipping
         for group in self.groups:
             if gradients := [p.grad for p in group if p.grad is not None]:
                 self._pool(gradients)
-                norm = math.hypot(*torch.stack(list(map(torch.linalg.vector_norm, gradients))).tolist())
-                if not math.isfinite(norm):
-                    raise TrainingError(f"the gradient of {' + '.join(losses)} has norm {norm}")
-                if clip and norm > self.settings.grad_norm_clipping:
+                norm = torch.stack(list(map(torch.linalg.vector_norm, gradients))).double().norm()
+                self._unread.setdefault(f"{NORM} {' + '.join(losses)}", []).append(norm)
+                if norm.is_cpu and not math.isfinite(norm.item()):
+                    self.mean_losses()  # raises before the weights are harmed
+                if clip and not (norm.is_cpu and norm.item() <= limit):
+                    scale = (limit / (norm + 1e-6)).clamp(max=1)
                     for gradient in gradients:
-                        gradient.mul_(self.settings.grad_norm_clipping / (norm + 1e-6))
+                        gradient.mul_(scale)
         self._descend()
-        return values
+
+    def mean_losses(self) -> dict[str, float]:
+        """This learner's, over the steps since the last call. It raises if a loss or a gradient was not finite."""
+        values = {name: torch.stack(tensors).flatten().tolist() for name, tensors in self._unread.items()}
+        self._unread = {}
+        faults = [(n, name, x) for name, each in values.items() for n, x in enumerate(each) if not math.isfinite(x)]
+        if faults:
+            raise TrainingError("{1} is {2}".format(*min(faults, key=lambda fault: fault[0])))
+        return {name: fmean(each) for name, each in values.items() if not name.startswith(NORM)}
 
     @torch.no_grad()
     def _descend(self) -> None:

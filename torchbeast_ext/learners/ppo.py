@@ -47,8 +47,7 @@ class PPO(Learner):
         steps, width = batch.action.shape
         recurrent = bool(batch.core_state)
         count, splits = (width, 1) if recurrent else (steps * width, self.settings.minibatches)
-        for some in self.minibatches(count, width, splits):
-            chosen = some.to(values.device)
+        for chosen in self.minibatches(count, width, splits):
 
             def pick(tensor: Tensor, chosen: Tensor = chosen) -> Tensor:
                 if recurrent:

@@ -24,7 +24,7 @@ class RewardLimit(Stateful):
         if self.settings.reward_clipping != "scale":
             return reward.clamp(-1, 1) if self.settings.reward_clipping == "abs_one" else reward
         decay, terms = self.settings.discounting * ~starts, reward.clone()
-        terms[0] += decay[0] * self.carried.to(reward.device)
+        terms[0] += decay[0] * self.carried
         sums = discounted_sums(terms.flip(0), decay.flip(0))  # the latest step first
         self.carried = sums[0]
         self.squares += sums.square().sum().item()
@@ -42,7 +42,7 @@ class Deviation(Stateful):
         self.sums = torch.zeros(3, dtype=torch.float64)  # of the powers 0, 1 and 2
 
     def forward(self, values: Tensor) -> Tensor:
-        self.sums += (values.double().reshape(-1, 1) ** torch.arange(3, device=values.device)).sum(0).cpu()
+        self.sums += (values.double().reshape(-1, 1) ** torch.arange(3)).sum(0)
         _, mean, square = (self.sums / self.sums[0]).tolist()
         deviation = math.sqrt(max(square - mean**2, 0))
         return values / deviation if deviation > 1e-4 * abs(mean) else values.sign()  # all equal so far

@@ -33,8 +33,7 @@ def vtrace(ratio: Tensor, discount: Tensor, reward: Tensor, values: Tensor) -> t
 class VTrace(Learner):
     def minibatch_losses(self, batch: Trajectories) -> Iterator[Losses]:
         width = batch.action.shape[1]
-        for some in self.minibatches(width, width):
-            columns = some.to(batch.action.device)
+        for columns in self.minibatches(width, width):
             inputs = {name: tensor.index_select(1, columns) for name, tensor in batch.inputs.items()}
             outputs, _ = self.run_policy(inputs, tuple(part[:, columns] for part in batch.core_state))
             values, decides = outputs["baseline"], None if batch.decides is None else batch.decides[:, columns]

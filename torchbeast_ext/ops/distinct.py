@@ -49,16 +49,20 @@ def distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Indices `kept` [M] and `inverse` [N] such that `rows[kept][inverse]` equals `rows` [N, ...]."""
     hashes, order = hash_rows(rows).sort(stable=True)
     kept, inverse = order[torch.searchsorted(hashes, hashes)].unique(return_inverse=True)
-    return kept, inverse[order.argsort()]
+    return _padded(kept, len(rows)), inverse[order.argsort()]
 
 
 @distinct.on_cpu
 def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """`kept` is padded to one of a few lengths, as oneDNN compiles and stores a kernel for each shape it meets."""
-    kept, inverse = _group(hashing.hash_rows(rows.numpy()))
+    kept, inverse = map(torch.from_numpy, _group(hashing.hash_rows(rows.numpy())))
+    return _padded(kept, len(rows)), inverse
+
+
+def _padded(kept: Tensor, most: int) -> Tensor:
+    """To one of a few lengths, as oneDNN compiles and stores a kernel for each shape it meets."""
     multiple = max(32, 1 << max(len(kept).bit_length() - 4, 0))
-    padded = np.resize(kept, min(-(-len(kept) // multiple) * multiple, len(rows)))
-    return torch.from_numpy(padded), torch.from_numpy(inverse)
+    length = min(-(-len(kept) // multiple) * multiple, most)
+    return kept.repeat(-(-length // len(kept)))[:length]
 
 
 @kernel(nogil=True)

@@ -1,20 +1,26 @@
-"""Decides where the networks run."""
+"""Decides where the networks run, and puts them there."""
 
+import math
+import os
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 import torch
+from torch import nn
 
-from torchbeast_ext.agents.base import Agent
+from torchbeast_ext.agents.base import Actor, Agent
+from torchbeast_ext.bonuses.base import Bonus
 from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.batch import EnvSource
-from torchbeast_ext.errors import TrainingError, UsageError
+from torchbeast_ext.errors import EnvironmentFailure, UsageError
 from torchbeast_ext.runtime import build, threads
 from torchbeast_ext.runtime.trainer import Trainer
 from torchbeast_ext.system import replicas
 from torchbeast_ext.system.notices import log
+from torchbeast_ext.system.placing import CPU, moved
 
-GPU = "cuda"
+GPU = "cuda"  # torch's name for it
 SMALL_AGENT = 400_000  # parameters; below this the time goes into calls, and a trial would cost more than it saves
 MARGIN = 1.25  # how much faster the GPU must be, so that noise seldom decides
 
@@ -30,28 +36,64 @@ def _has_nccl() -> bool:
 
 def choose(source: EnvSource, settings: Settings, agent: Agent) -> str:
     """The device for `settings.device`. For "auto", throwaway agents like `agent` race each other."""
-    if settings.device == GPU and not has_gpu():
+    if settings.device == "cuda" and not has_gpu():
         raise UsageError("--device cuda needs a GPU for each learner, and a CUDA build of torch")
     if settings.device != "auto":
         return settings.device
     if not has_gpu() or threads.size_of(agent.actor) < SMALL_AGENT:
         return "cpu"
-    on_cpu = _seconds_per_rollout(source, settings, "cpu")
+    with replicas.alone():  # so that one learner's failure leaves none of the others waiting
+        on_cpu = _seconds_per_rollout(source, settings, "cpu")
+        try:
+            on_gpu = _seconds_per_rollout(source, settings, "cuda")
+            log.info("A rollout takes %.3f s on the CPU, and %.3f s on the GPU.", on_cpu, on_gpu)
+        except EnvironmentFailure:
+            raise
+        except Exception as error:  # such as a lack of memory, or a user's bonus that was written for the CPU
+            log.info("Staying on the CPU, as a trial on the GPU failed: %s", str(error).partition("\n")[0])
+            on_gpu = math.inf
+    return "cpu" if replicas.anyone(on_gpu * MARGIN > on_cpu) else "cuda"
+
+
+def place(agent: nn.Module, name: str) -> torch.device:
+    """Move the networks to the device, and the tensors that a bonus saves, now and whenever they are loaded."""
+    if name != "cuda":
+        return CPU
+    device = torch.empty(0, device=GPU).device  # with its index, since each thread has its own current device
+
+    def move(agent: nn.Module, *_: object) -> None:
+        for part in agent.modules():
+            if isinstance(part, Actor):
+                part.device = device
+            for owner in part.modules() if isinstance(part, Bonus) else ():
+                for attribute in getattr(owner, "saved", ()):
+                    setattr(owner, attribute, moved(getattr(owner, attribute), device))
+
+    move(agent.to(device))
+    agent.register_load_state_dict_post_hook(move)
+    return device
+
+
+@contextmanager
+def repeatable(name: str) -> Iterator[None]:
+    """Ask for the GPU's deterministic algorithms. torch warns of an operation that has none."""
+    if name != "cuda" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True, warn_only=True)
     try:
-        on_gpu = _seconds_per_rollout(source, settings, GPU)
-    except (UsageError, TrainingError):
-        raise
-    except RuntimeError as error:  # such as a lack of memory
-        log.info("Staying on the CPU, as a trial on the GPU failed: %s", str(error).partition("\n")[0])
-        return "cpu"
-    log.info("A rollout takes %.3f s on the CPU, and %.3f s on the GPU.", on_cpu, on_gpu)
-    return "cpu" if replicas.anyone(on_gpu * MARGIN > on_cpu) else GPU
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def _seconds_per_rollout(source: EnvSource, settings: Settings, device: str) -> float:
     settings = settings.model_copy(update={"device": device, "policy_lag": 0})
     agent = build.make_agent(source.task, settings)
+    place(agent, device)
     with (
+        repeatable(device),
         closing(build.make_envs(source, agent, settings)) as envs,
         threads.torch_threads(threads.suitable_threads(agent.actor)),
     ):

@@ -54,7 +54,7 @@ def state_of_all(trainer: Trainer) -> dict[str, Any]:
     shared = {name for name, _ in trainer.agent.named_parameters(remove_duplicate=False)}
     shared |= {f"{name}._extra_state" for name, part in trainer.agent.named_modules() if isinstance(part, Optimizer)}
     own = state | {"agent": {name: value for name, value in state["agent"].items() if name not in shared}}
-    others = replicas.each_bytes(checkpoint.encode(own | {"random": randomness.state()}))[1:]
+    others = replicas.each_bytes(checkpoint.encode(own | {"random": randomness.state(with_gpu=True)}))[1:]
     return state | {"replicas": [torch.load(io.BytesIO(data), weights_only=True) for data in others]}
 
 

@@ -57,15 +57,17 @@ def train(
     with notices.shown(), within_memory(), ExitStack() as stack:
         stack.enter_context(build.announcing_compilation())
         stack.enter_context(distributed.joined())
-        stack.enter_context(randomness.apart())
+        stack.enter_context(randomness.apart(with_gpu=True))
         source, settings, saved = _prepare(given, launcher_defaults or {}, source)
         share = distributed.own_share(settings)
-        agent = build.make_agent(source.task, share.model_copy(update={"device": "cpu"}))
+        agent = build.make_agent(source.task, share)
         source.check(build.request_of(agent, share))
+        named = normalise(given)
+        asked = validated(type(settings), settings.model_dump() | named).model_dump(include=set(named))
         placement = {"device": devices.choose(source, share, agent)}
         settings, share = settings.model_copy(update=placement), share.model_copy(update=placement)
-        if settings.device != "cpu":
-            agent = build.make_agent(source.task, share)
+        devices.place(agent, settings.device)
+        stack.enter_context(devices.repeatable(settings.device))
         if saved is None:
             agent.begin()
 
@@ -80,9 +82,6 @@ def train(
         )
         pool = stack.enter_context(threads.second_thread()) if overlap else None
 
-        asked = validated(type(settings), settings.model_dump() | normalise(given)).model_dump(
-            include={*normalise(given)}
-        )
         recorder.introduce(source, build.unused_settings(agent, source, asked, settings))
         return _Run(Trainer(agent, envs, share, pool), source, recorder).train(signals)
 
@@ -112,7 +111,7 @@ class _Run:
         self.trainer, self.source, self.recorder, self.settings = trainer, source, recorder, recorder.settings
         self.scores, self.seconds = Scores(), 0.0
         self.code = code_of(self.settings, source.code)
-        randomness.seed_all(self.settings.seed + 2**30)  # for users' code; ours owns its generators
+        randomness.seed_all(self.settings.seed + 2**30, with_gpu=True)  # for users' code; ours owns its streams
         saved = None
         if (recorder.path / checkpoint.FILE_NAME).exists():
             saved = distributed.own_state(checkpoint.load(recorder.path))
@@ -217,7 +216,7 @@ class _Run:
                     "task": asdict(self.source.task),
                     "scores": self.scores.get_extra_state(),
                     "seconds": self.seconds,
-                    "random": randomness.state(),
+                    "random": randomness.state(with_gpu=True),
                     "code": self.code,
                 }
             )

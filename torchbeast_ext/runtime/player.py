@@ -17,9 +17,9 @@ class Player:
     """Holds an actor's state for B environments. After `start`, call `act` and `advance` in turn, without gradients."""
 
     def __init__(
-        self, actor: Actor, num_envs: int, generator: torch.Generator | None, success_return: float | None = None
+        self, actor: Actor, num_envs: int, rng: torch.Generator | None, success_return: float | None = None
     ) -> None:
-        self.actor, self.generator, self.tally = actor, generator, Tally(num_envs, success_return)
+        self.actor, self.rng, self.tally = actor, rng, Tally(num_envs, success_return)
         self.state = actor.initial_state(num_envs)
         self.inputs: Tensors = {}
         self.last_action = torch.zeros(1, num_envs, dtype=torch.int64)
@@ -35,11 +35,11 @@ class Player:
         arrays = observation | {"reward": reward.astype(np.float32), "done": done}
         self.inputs = {name: torch.from_numpy(array[None]) for name, array in arrays.items()}
         self.inputs["last_action"] = self.last_action
-        self.inputs |= self.actor.observe(self.inputs, self.state, self.generator)
+        self.inputs |= self.actor.observe(self.inputs, self.state, self.rng)
         return self.inputs
 
     def act(self) -> Tensors:
-        outputs = self.actor.act(self.inputs, self.state, self.generator)
+        outputs = self.actor.act(self.inputs, self.state, self.rng)
         self.last_action = outputs["action"]
         return outputs
 
@@ -56,16 +56,16 @@ class Player:
 
     def _value_if_continued(self, step: Step) -> Tensor:
         twin = copy.copy(self)
-        twin.state, twin.generator = {name: tensor.clone() for name, tensor in self.state.items()}, None
+        twin.state, twin.rng = {name: tensor.clone() for name, tensor in self.state.items()}, None
         twin.see(step.successor, step.reward, np.zeros(len(step.reward), bool))
         return twin.act()["baseline"][0]
 
     def state_dict(self) -> dict[str, Any]:
-        assert self.generator is not None
+        assert self.rng is not None
         own = {"state": self.state, "inputs": self.inputs, "totals": torch.from_numpy(self.tally.totals)}
-        return own | {"generator": self.generator.get_state()}
+        return own | {"rng": self.rng.get_state()}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        assert self.generator is not None
+        assert self.rng is not None
         self.state, self.inputs, self.tally.totals[:] = saved["state"], saved["inputs"], saved["totals"].numpy()
-        self.generator.set_state(saved["generator"])
+        self.rng.set_state(saved["rng"])

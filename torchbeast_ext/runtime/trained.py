@@ -58,7 +58,7 @@ class TrainedAgent:
             except RuntimeError:
                 raise UsageError(UNREADABLE) from None
         self.agent.eval()
-        self._generator = torch.Generator().manual_seed(self.settings.seed)
+        self._rng = torch.Generator().manual_seed(self.settings.seed)
         self._weights: dict[Any, Any] = {}
         self._player: Player | None = None
 
@@ -122,7 +122,7 @@ class TrainedAgent:
         if self._player is None or self._player.last_action.shape[1] != count:
             self._player, done = Player(self.agent.actor, count, None), True
         self._weights = {} if np.all(done) else self._weights  # they may be changed between episodes
-        self._player.generator = None if greedy else self._generator
+        self._player.rng = None if greedy else self._rng
         with fixed_weights(self._weights):
             self._player.see(seen, np.full(count, reward, float), np.full(count, done, bool))
             return self._player.act()["action"].numpy()[0] + task.first_action

@@ -31,10 +31,8 @@ class Trainer:
     ) -> None:
         self.agent, self.settings, self.pool = agent, settings, pool
         self.actor = copy.deepcopy(agent.actor) if settings.policy_lag else agent.actor
-        generator = torch.Generator().manual_seed(settings.seed + 2**31 + 2**20 * replicas.rank())
-        self.collector = Collector(
-            envs, Player(self.actor, envs.num_envs, generator, settings.success_return), settings
-        )
+        rng = torch.Generator().manual_seed(settings.seed + 2**31 + 2**20 * replicas.rank())
+        self.collector = Collector(envs, Player(self.actor, envs.num_envs, rng, settings.success_return), settings)
         self.waiting: deque[Rollout] = deque()
         self.frames = 0
         np.empty(30 << 20, np.uint8)  # once it has freed such a block, glibc keeps smaller ones for the next rollout
@@ -70,6 +68,7 @@ class Trainer:
         if replicas.anyone(self._failure is not None):
             self._failure = self._failure or EnvironmentFailure("another learner has lost its environments")
         else:
+            rollout.device = self.actor.device
             self.agent.assess(rollout)
             self.waiting.append(rollout)
 
@@ -87,3 +86,5 @@ class Trainer:
         self.actor.load_state_dict(self.agent.actor.state_dict())
         self.collector.load_state_dict(saved["collector"])
         self.waiting.extend(Rollout(**rollout) for rollout in saved["waiting"])
+        for rollout in self.waiting:
+            rollout.device = self.actor.device

@@ -29,13 +29,22 @@ def _from_1(saved: Checkpoint) -> None:
         collector["player"]["totals"] = torch.stack([*returns, returns[0].clamp(0, 1)], dim=1)
         for rollout in learner["waiting"]:
             rollout["score"] = rollout["episode_return"].clamp(0, 1)
+        collector["player"]["rng"] = collector["player"].pop("generator")
+        if flags["model"] in ("csg", "gan-curiosity"):
+            learner["agent"] = {_with_gan_generator(name): state for name, state in learner["agent"].items()}
         for name, state in learner["agent"].items():
+            if name.endswith("_extra_state") and isinstance(state, dict):  # a user's bonus may still use the old name
+                state.setdefault("rng", state.get("generator", state.get("random")))
             if name.endswith("fade._extra_state"):
                 recent = state["returns"] or [0]
                 learner["agent"][name] = no_episodes | {"value": 1 - sum(recent) / len(recent)}
     recent = saved["scores"]["recent"]
     figure = sum(recent) / len(recent) if len(recent) == 100 else math.nan
     saved["scores"] = no_episodes | {"count": saved["scores"]["episodes"], "recent_return": figure}
+
+
+def _with_gan_generator(name: str) -> str:
+    return name.replace("rewards.bonus.generator.", "rewards.bonus.gan_generator.")
 
 
 MIGRATIONS: dict[int, Callable[[Checkpoint], None]] = {1: _from_1}

@@ -72,11 +72,11 @@ def _restored(value: Any, like: Any = None) -> Any:
     return like
 
 
-def spawn_generator() -> torch.Generator:
+def spawn_rng() -> torch.Generator:
     """A random stream for one owner, seeded from torch's global one. Threads that share none stay repeatable."""
     return torch.Generator().manual_seed(int(torch.randint(2**62, ())))
 
 
-def gumbel(shape: torch.Size, generator: torch.Generator) -> torch.Tensor:
-    """Noise that makes the argmax of logits a sample from their softmax."""
-    return torch.rand(shape, generator=generator).log_().neg_().log_().neg_()
+def gumbel(logits: torch.Tensor, rng: torch.Generator) -> torch.Tensor:
+    """Noise that makes the argmax of `logits` a sample from their softmax."""
+    return torch.rand(logits.shape, generator=rng).to(logits.device).log_().neg_().log_().neg_()

@@ -1,5 +1,6 @@
 """Calls functions in worker processes, each on cores of its own. A call that fails or dies ends no other."""
 
+import os
 import signal
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -24,11 +25,12 @@ def call_each(
     """Yields outcomes as they come. At most `jobs` calls run at a time: by default, one for each core."""
     pending = deque(enumerate(calls))
     shares = cores.shares(cores.usable_cores(), min(jobs or cores.capacity(), len(calls))) if calls else []
+    places = {id(share): place for place, share in enumerate(shares)}
     children: list[BaseProcess] = []
     busy: dict[Connection, tuple[BaseProcess, list[int], int]] = {}
 
     def start(share: list[int]) -> tuple[Connection, BaseProcess]:
-        ours, child = processes.start(_work, share)
+        ours, child = processes.start(_work, share, places[id(share)])
         children.append(child)
         return ours, child
 
@@ -68,11 +70,21 @@ def attempt(call: Callable[[], Any]) -> Any:
         return TrainingError(describe(error))
 
 
-def _work(connection: Connection, share: list[int]) -> None:
+def _work(connection: Connection, share: list[int], place: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes it on as SIGTERM
     processes.end_with_parent()
     cores.keep_to(share)
+    _keep_to_one_gpu(place)
     with suppress(EOFError, OSError, KeyboardInterrupt):
         while True:
             call = connection.recv_bytes()
             connection.send(attempt(lambda call=call: cloudpickle.loads(call)()))  # type: ignore[misc]
+
+
+def _keep_to_one_gpu(place: int) -> None:
+    """The workers take the GPUs in turn. Counting them opens none."""
+    import torch
+
+    if (count := torch.cuda.device_count()) > 1:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[place % count]

@@ -11,32 +11,42 @@ import numpy as np
 State = dict[str, Any]
 
 
-def seed_all(seed: int) -> None:
+def seed_all(seed: int, with_gpu: bool = False) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
+    if with_gpu and (cuda := _cuda()):
+        cuda.manual_seed(seed)
 
 
-def state() -> State:
+def state(with_gpu: bool = False) -> State:
     name, keys, *rest = np.random.get_state()
     found = {"python": random.getstate(), "numpy": (name, keys.tobytes(), *rest)}  # type: ignore[attr-defined]
-    torch = sys.modules.get("torch")
-    return found | ({"torch": torch.get_rng_state().numpy().tobytes()} if torch else {})
+    owners = {"torch": sys.modules.get("torch"), "cuda": with_gpu and _cuda()}
+    return found | {name: owner.get_rng_state().numpy().tobytes() for name, owner in owners.items() if owner}
 
 
 def restore(saved: State) -> None:
     name, keys, *rest = saved["numpy"]
     random.setstate(saved["python"])
     np.random.set_state((name, np.frombuffer(keys, np.uint32), *rest))  # type: ignore[arg-type]
-    if "torch" in saved and (torch := sys.modules.get("torch")):
-        torch.set_rng_state(torch.frombuffer(bytearray(saved["torch"]), dtype=torch.uint8))
+    torch: Any = sys.modules.get("torch")
+    for name, owner in {"torch": torch, "cuda": _cuda()}.items():
+        if name in saved and owner:
+            owner.set_rng_state(torch.frombuffer(bytearray(saved[name]), dtype=torch.uint8))
+
+
+def _cuda() -> Any:
+    """`torch.cuda`, if this process uses a GPU. Asking for its state would otherwise open one."""
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and torch.cuda.is_initialized() else None
 
 
 @contextmanager
-def apart(seed: int | None = None) -> Iterator[None]:
+def apart(seed: int | None = None, with_gpu: bool = False) -> Iterator[None]:
     """The caller's generators are left as they were."""
-    before = state()
+    before = state(with_gpu)
     try:
         if seed is not None:
             seed_all(seed)

@@ -20,7 +20,7 @@ class World:
     - any other that it names in `extras`, for a bonus or a policy to ask for.
     """
 
-    extras: ClassVar[Collection[str]] = ()
+    extras: Collection[str] = ()
     unread: ClassVar[Collection[str]] = ()  # the observation's fields that networks read only on request
 
     def __init__(self, env: gym.Env) -> None:
@@ -39,9 +39,8 @@ class World:
         """A picture [H, W, 3] for `watch`."""
         return self.env.render()  # type: ignore[return-value]
 
-    @classmethod
-    def shows(cls) -> list[str]:
-        return [name for name in ("state", "position", "effect", *cls.extras) if hasattr(cls, name)]
+    def shows(self) -> list[str]:
+        return [name for name in ("state", "position", "effect", *self.extras) if hasattr(self, name)]
 
     def checked(self, task: Task) -> Task:
         """`task`, with what this world adds once it has seen that it holds of `env`. It may step `env`."""

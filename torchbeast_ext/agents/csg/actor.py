@@ -37,15 +37,15 @@ class SubgoalGenerator(nn.Module):
 
     def note(self, frames: Tensor) -> None:
         """Remember which things the task has."""
-        cells = frames.numpy().reshape(-1, 3)
-        self.seen.numpy()[cells[:, 0], cells[:, 1]] = True
-        self.seen[:, ANY] = self.seen.any(1)
-        self.seen.copy_(replicas.total(self.seen.int()) > 0)
+        cells, seen = frames.numpy().reshape(-1, 3), self.seen.cpu()
+        seen.numpy()[cells[:, 0], cells[:, 1]] = True
+        seen[:, ANY] = seen.any(1)
+        self.seen.copy_(replicas.total(seen.int()) > 0)
 
     def possible(self) -> np.ndarray:
         """The numbers of the sub-goals that the mask may allow."""
         table = self.space.table
-        possible = self.meaningful & self.seen.numpy()[table[:, OBJECT], table[:, COLOUR]]
+        possible = self.meaningful & self.seen.cpu().numpy()[table[:, OBJECT], table[:, COLOUR]]
         possible[self.space.main] = True
         return possible.nonzero()[0]
 
@@ -71,8 +71,8 @@ class SubgoalGenerator(nn.Module):
         if not (self.masks or self.prior.any()):
             return outputs, core_state
         rows = inputs["decides"].flatten().nonzero().squeeze(1)
-        offsets = self.offsets(inputs["frame"].flatten(0, 1).numpy()[rows.numpy()])
         logits = outputs["policy_logits"]
+        offsets = self.offsets(inputs["frame"].flatten(0, 1).index_select(0, rows).cpu().numpy()).to(logits.device)
         return outputs | {"policy_logits": logits.flatten(0, 1).index_add(0, rows, offsets).view_as(logits)}, core_state
 
 
@@ -108,14 +108,14 @@ class CsgActor(Actor):
     def recurrent_state(self, state: Tensors) -> Tensors:
         return named_core_state(core_state(state)) | named_core_state(core_state(state, GENERATOR_CORE), GENERATOR_CORE)
 
-    def observe(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
+    def observe(self, inputs: Tensors, state: Tensors, rng: torch.Generator | None) -> Tensors:
         """Adds `decides`, whether a sub-goal is due. Otherwise `pursued` and `age` tell of the one under way."""
         made = take_notes(inputs, state) if self.settings.notes else {}
         practice = state["random_share"] > 0
         if isinstance(self.policy, FutilityMask):
-            made["ruled_out"] = made["futile"] = self.policy.draw(inputs["frame"], generator)
+            made["ruled_out"] = made["futile"] = self.policy.draw(inputs["frame"], rng)
             if self.training:  # or a navigator that has never opened a door may never try
-                urged = self.policy.urge(inputs["frame"], generator) & practice[..., None]
+                urged = self.policy.urge(inputs["frame"], rng) & practice[..., None]
                 made["ruled_out"] = torch.where(urged.any(-1, keepdim=True), ~urged, made["futile"])
                 made["futile"] = made["futile"] & ~urged
         reached = self.space.reached(state["subgoal"], inputs["last_action"], inputs["frame"], won=inputs["done"])
@@ -127,16 +127,16 @@ class CsgActor(Actor):
             "practice": practice,
         }
 
-    def act(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
-        proposed, core = self.generator(self.generator_inputs(inputs), core_state(state, GENERATOR_CORE))
+    def act(self, inputs: Tensors, state: Tensors, rng: torch.Generator | None) -> Tensors:
+        proposed, core = self.run(self.generator, self.generator_inputs(inputs), core_state(state, GENERATOR_CORE))
         state.update(named_core_state(core, GENERATOR_CORE))
-        subgoal, subgoal_log_prob = self._pick(inputs, proposed["policy_logits"], state, generator)
+        subgoal, subgoal_log_prob = self._pick(inputs, proposed["policy_logits"], state, rng)
         state.update(subgoal=subgoal, age=inputs["age"].clamp(min=0) + 1)
 
-        outputs, core = self.policy(self.navigator_inputs(inputs, subgoal), core_state(state))
+        outputs, core = self.run(self.policy, self.navigator_inputs(inputs, subgoal), core_state(state))
         state.update(named_core_state(core))
         return {
-            "action": choose(outputs["policy_logits"], generator),
+            "action": choose(outputs["policy_logits"], rng),
             "policy_logits": outputs["policy_logits"],
             "navigator_baseline": outputs["baseline"],
             "subgoal": subgoal,
@@ -145,7 +145,7 @@ class CsgActor(Actor):
         }
 
     def _pick(
-        self, inputs: Tensors, logits: Tensor, state: Tensors, generator: torch.Generator | None
+        self, inputs: Tensors, logits: Tensor, state: Tensors, rng: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """The sub-goals [1, B] to pursue now, and the generator's log probability of those that are new."""
         subgoal, log_prob = inputs["pursued"].clone(), torch.zeros(inputs["decides"].shape)
@@ -154,11 +154,11 @@ class CsgActor(Actor):
             log_policy = logits[0, rows].log_softmax(-1)
             source, share = log_policy, state["random_share"].numpy()[0, rows]
             if share.any():
-                at_random = torch.rand(len(rows), generator=generator) < torch.from_numpy(share)
+                at_random = torch.rand(len(rows), generator=rng) < torch.from_numpy(share)
                 views = inputs["frame"].numpy()[0, rows]
                 source = torch.where(at_random[:, None], self.generator.practice_logits(views), source)
             imposed = state["imposed"].numpy()[0]
-            chosen = np.where(imposed[rows] == NONE, choose(source, generator).numpy(), imposed[rows])
+            chosen = np.where(imposed[rows] == NONE, choose(source, rng).numpy(), imposed[rows])
             subgoal.numpy()[0, rows], imposed[rows] = chosen, NONE
             log_prob.numpy()[0, rows] = log_policy.numpy()[np.arange(len(rows)), chosen]
         return subgoal, log_prob

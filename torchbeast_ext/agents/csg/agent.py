@@ -20,7 +20,7 @@ from torchbeast_ext.learners.base import log_probability
 from torchbeast_ext.learners.cloning import cloning_loss
 from torchbeast_ext.learners.scaling import RewardLimit
 from torchbeast_ext.rollout import Rollout
-from torchbeast_ext.saving.stateful import spawn_generator
+from torchbeast_ext.saving.stateful import spawn_rng
 from torchbeast_ext.worlds.minigrid.subgoals import NOTHING_DONE, OBJECT, interaction, tally
 
 HINDSIGHT_STEPS = 192  # cloned in each gradient step
@@ -51,11 +51,11 @@ class Csg(Agent):
         "policy_lag": 1,
     }
     actor: CsgActor
-    saved = ("random",)
+    saved = ("rng",)
 
     def __init__(self, task: Task, settings: CsgSettings) -> None:
         super().__init__(task, settings)
-        self.settings, self.extras, self.random = settings, ["frame_key"], spawn_generator()
+        self.settings, self.extras, self.rng = settings, ["frame_key"], spawn_rng()
         self.actor = CsgActor(task, settings)
         self.rewards = Rewards(settings, GanCuriosity(task, settings) if settings.intrinsic_reward_coef else None)
         self.firsts = Firsts(task, settings)
@@ -135,13 +135,13 @@ class Csg(Agent):
         inputs = {name: tensor[:-1] for name, tensor in rollout.inputs.items()}
         if "futile" in inputs:  # an action that was urged is cloned as if it had been chosen
             inputs["ruled_out"] = inputs["futile"]
-        subgoal = relabel(rollout, self.actor.space, self.actor.generator.possible(), self.random)
+        subgoal = relabel(rollout, self.actor.space, self.actor.generator.possible(), self.rng)
         steps = self.actor.navigator_inputs(inputs, subgoal) | {"action": rollout.action}
         return {name: tensor[subgoal >= 0] for name, tensor in steps.items()}
 
     def _hindsight_loss(self, steps: Tensors) -> Tensors:
         if not len(steps["action"]):
             return {"hindsight_loss": torch.zeros((), requires_grad=True)}
-        chosen = torch.randint(len(steps["action"]), (HINDSIGHT_STEPS,), generator=self.random)
+        chosen = torch.randint(len(steps["action"]), (HINDSIGHT_STEPS,), generator=self.rng)
         sample = {name: tensor.index_select(0, chosen)[None] for name, tensor in steps.items()}
         return {"hindsight_loss": self.settings.hindsight_cost * cloning_loss(self.actor.policy, sample)}

@@ -13,7 +13,7 @@ PRIOR_POWER = 0.25  # near cells are favoured less than in the prior
 DECAY = 0.8  # for each step, of a path's chance to be picked
 
 
-def relabel(rollout: Rollout, space: SubgoalSpace, choices: np.ndarray, generator: torch.Generator) -> Tensor:
+def relabel(rollout: Rollout, space: SubgoalSpace, choices: np.ndarray, rng: torch.Generator) -> Tensor:
     """For each step [T, B], one of the `choices` that it led to, or −1. They are sorted, and include the main goal.
 
     A path does not come back to its start, or leave its episode. It moves or opens nothing, unless its last step does
@@ -24,7 +24,7 @@ def relabel(rollout: Rollout, space: SubgoalSpace, choices: np.ndarray, generato
     after = space.holding(choices, rollout.successor["frame"].numpy(), rollout.action.numpy())
     after[..., np.searchsorted(choices, space.main)] = streams["won"].numpy()
     worked_on = streams["worked_on"].masked_fill(streams["won"], NOTHING_DONE)
-    noise = torch.rand(rollout.action.shape, generator=generator, dtype=torch.float64)
+    noise = torch.rand(rollout.action.shape, generator=rng, dtype=torch.float64)
     steps = (
         tensor.numpy() for tensor in (inputs.get("state_key", inputs["frame_key"]), worked_on, rollout.done, noise)
     )

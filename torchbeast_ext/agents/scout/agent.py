@@ -40,11 +40,11 @@ class ScoutActor(FlatActor):
     def initial_state(self, batch_size: int) -> Tensors:
         return super().initial_state(batch_size) | (blank_notes(batch_size) if self.takes_notes else {})
 
-    def observe(self, inputs: Tensors, state: Tensors, generator: torch.Generator | None) -> Tensors:
-        made = super().observe(inputs, state, generator) | (take_notes(inputs, state) if self.takes_notes else {})
+    def observe(self, inputs: Tensors, state: Tensors, rng: torch.Generator | None) -> Tensors:
+        made = super().observe(inputs, state, rng) | (take_notes(inputs, state) if self.takes_notes else {})
         made.pop("around", None)  # `marks` has it in brief
         if isinstance(self.policy, FutilityMask):
-            made["ruled_out"] = self.policy.draw(inputs["frame"], generator)
+            made["ruled_out"] = self.policy.draw(inputs["frame"], rng)
         return made
 
 

@@ -38,17 +38,15 @@ class FutilityMask(nn.Module):
         logits = torch.add(outputs["policy_logits"], inputs["ruled_out"], alpha=RULED_OUT)
         return outputs | {"policy_logits": logits}, core_state
 
-    def draw(self, frames: Tensor, generator: torch.Generator | None) -> Tensor:
+    def draw(self, frames: Tensor, rng: torch.Generator | None) -> Tensor:
         """`ruled_out` [1, B, A] for frames [1, B, V, V, 3]."""
-        odds = self.odds.numpy()[situations_of(frames)]
-        return torch.from_numpy(
-            odds < (0.5 if generator is None else torch.rand(odds.shape, generator=generator).numpy())
-        )
+        odds = self.odds.cpu().numpy()[situations_of(frames)]
+        return torch.from_numpy(odds < (0.5 if rng is None else torch.rand(odds.shape, generator=rng).numpy()))
 
-    def urge(self, frames: Tensor, generator: torch.Generator | None) -> Tensor:
+    def urge(self, frames: Tensor, rng: torch.Generator | None) -> Tensor:
         """[1, B, A] bool: actions to insist on, each with odds of EAGERNESS / tries, so that a rare one gets tried."""
-        tries = self.counts.numpy()[:, 0].reshape(-1, self.num_actions)[situations_of(frames)]
-        return torch.rand(tries.shape, generator=generator) < torch.from_numpy(EAGERNESS / (tries + 4 * EAGERNESS))
+        tries = self.counts.cpu().numpy()[:, 0].reshape(-1, self.num_actions)[situations_of(frames)]
+        return torch.rand(tries.shape, generator=rng) < torch.from_numpy(EAGERNESS / (tries + 4 * EAGERNESS))
 
     def update(self, rollout: Rollout) -> None:
         """An action has an effect if it is paid, or changes the view without ending the episode."""
@@ -58,6 +56,7 @@ class FutilityMask(nn.Module):
         changed = rollout.inputs["frame_key"][:-1] != rollout.successor["frame_key"]
         worked = ((changed & ~rollout.terminated) | (rollout.reward > 0)).flatten().long()
         tally = torch.stack([torch.ones_like(worked), worked], dim=1) * rollout.real.view(-1, 1)
-        self.counts += replicas.total(torch.zeros_like(self.counts).index_add_(0, tried, tally))
+        new = replicas.total(tally.new_zeros(self.counts.shape).index_add_(0, tried, tally))
+        self.counts += new.to(self.counts.device)
         tries, effects = self.counts.unbind(1)
         self.odds.copy_((PATIENCE * (effects + 1) / (tries + 1)).view_as(self.odds))

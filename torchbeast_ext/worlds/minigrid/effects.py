@@ -40,7 +40,7 @@ def effect_keys(views: Tensor, action: Tensor, place: Tensor | None) -> Tensor:
     place = colours[:-1, :, 0] if place is None else place
     kinds = objects * codes.NUM_STATES + states
     changed = (kinds[1:] != kinds[:-1]) & (action >= codes.PICKUP)[..., None]
-    both = (kinds * 8 + colours) @ torch.tensor([512, 1])
+    both = (cells := kinds * 8 + colours)[..., 0] * 512 + cells[..., 1]
     moved = both[:-1] << 18 | both[1:]
     opened = -(place << 12 | kinds[:-1, :, 0] << 6 | kinds[1:, :, 0])
     return torch.where(changed[..., 1], moved, opened * changed[..., 0])

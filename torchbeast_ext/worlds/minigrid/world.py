@@ -1,5 +1,6 @@
 """MiniGrid's success, position, whole grid and picture, and the checks that a task keeps to its conventions."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -32,12 +33,15 @@ class Recorded:
 class MiniGrid(World):
     """MiniGrid and BabyAI. A win is the task's own, whatever a wrapper does to the reward."""
 
-    extras, unread = ("grid", "panorama"), ("direction", "mission")
+    extras: Collection[str] = ("grid", "panorama")
+    unread = ("direction", "mission")
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         core: Any = env.unwrapped
         self.core, core.step, core._reward = core, Recorded(core.step), Recorded(core._reward)
+        if not getattr(core, "fixed_max_steps", True):  # BabyAI sets it for each mission
+            self.extras = (*self.extras, "max_steps")
 
     @staticmethod
     def recognises(env: gym.Env) -> bool:
@@ -60,6 +64,9 @@ class MiniGrid(World):
 
     def position(self, observation: Any) -> np.ndarray:
         return np.array(self.core.agent_pos, np.int64)
+
+    def max_steps(self, observation: Any) -> int:
+        return self.core.max_steps
 
     def grid(self, observation: Any) -> np.ndarray:
         """The whole map, [W, H, 3], with the agent drawn in."""
