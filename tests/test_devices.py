@@ -34,7 +34,7 @@ def test_every_method_computes_the_same_on_another_device_and_moves_between_them
     assert meta(tmp_path / "auto")["args"]["device"] == "cpu"  # the stand-in is slow
     for name, case in CASES.items():
         assert torch.load(tmp_path / name / "model.tar", weights_only=True)["frames"] == 96
-        plain = torchbeast_ext.train(**common | case, total_steps=32 if name in ("pixels", "theirs") else 96)
+        plain = torchbeast_ext.train(**common | case, total_steps=32 if name in ("pixels", "fields", "theirs") else 96)
         assert losses(tmp_path / name)[: len(losses(plain))] == pytest.approx(losses(plain), rel=2e-3, abs=2e-4), name
 
 

@@ -180,8 +180,7 @@ def number():
 def test_a_kernel_is_compiled_again_only_after_a_change_to_what_it_imports(tmp_path):
     package = tmp_path / "torchbeast_ext"
     (package / "far").mkdir(parents=True)
-    for name in ("compiling.py", "notices.py"):
-        shutil.copy(ROOT / "torchbeast_ext" / name, package)
+    shutil.copytree(ROOT / "torchbeast_ext" / "system", package / "system")
     (package / "__init__.py").touch()
     (package / "user.py").write_text(KERNEL)
     (package / "between.py").write_text("from torchbeast_ext.far import codes as c  # c\nNUMBER = c.NUMBER")

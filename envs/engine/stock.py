@@ -21,7 +21,8 @@ CHECKED_STEPS = 40
 def patches() -> list[Patch]:
     classes: list[type] = [Grid, WorldObj, MiniGridEnv]
     for cls in classes:
-        classes += [child for child in cls.__subclasses__() if child.__module__.startswith("minigrid.")]
+        children: list[type] = cls.__subclasses__()
+        classes += [child for child in children if child.__module__.startswith("minigrid.")]
     methods = ((cls, name, method) for cls in classes for name, method in vars(cls).items() if callable(method))
     return [patch for patch in methods if not (inspect.isclass(patch[2]) or _is_original(*patch))]
 

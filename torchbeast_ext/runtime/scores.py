@@ -14,17 +14,17 @@ from torchbeast_ext.system import replicas
 
 
 class Scores(RecentEpisodes):
-    saved = (*RecentEpisodes.saved, "count", "recent_return")
-    count, recent_return = 0, math.nan
+    saved = (*RecentEpisodes.saved, "ended", "recent_return")
+    ended, recent_return = 0, math.nan
 
     def forward(self, rollout: Rollout) -> dict[str, float]:
         """Take in every learner's `rollout`. Returns the log's columns."""
         ended, sample = self.add(torch.cat(replicas.each(steps_of(rollout)), dim=1).numpy()), self.sample()
-        self.count, self.recent_return = self.count + len(ended), _mean(sample[:, RETURN])
+        self.ended, self.recent_return = self.ended + len(ended), _mean(sample[:, RETURN])
         return {
             "mean_episode_return": _mean(ended[:, RETURN]),
             "mean_episode_length": _mean(ended[:, LENGTH]),
-            "episodes": self.count,
+            "episodes": self.ended,
             "recent_return": self.recent_return,
             "recent_success_rate": mean_score(np.sign(sample[:, SCORE])),
         }

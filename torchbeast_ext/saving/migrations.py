@@ -40,7 +40,7 @@ def _from_1(saved: Checkpoint) -> None:
                 learner["agent"][name] = no_episodes | {"value": 1 - sum(recent) / len(recent)}
     recent = saved["scores"]["recent"]
     figure = sum(recent) / len(recent) if len(recent) == 100 else math.nan
-    saved["scores"] = no_episodes | {"count": saved["scores"]["episodes"], "recent_return": figure}
+    saved["scores"] = no_episodes | {"ended": saved["scores"]["episodes"], "recent_return": figure}
 
 
 def _with_gan_generator(name: str) -> str:
