@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from torchbeast_ext.worlds.general import World
 
 MAX_INFOS = 256  # numbers of one episode
+MUTABLE = (np.ndarray, list)
 Values = dict[str, Any]  # of each field, as the environment has it
 
 
@@ -32,7 +33,8 @@ class Adapter:
             self.world = make()
         self.wrappers = WrapperState(self.world.env, request.frozen)
         self.env = gym.wrappers.TimeLimit(self.world.env, request.max_steps) if request.max_steps else self.world.env
-        self._request, self._first_action, self._fields = request, task.first_action, task.sources(request.extras)
+        self._request, self._first_action, fields = request, task.first_action, task.sources(request.extras)
+        self._finders = [(f.name, getattr(self.world, f.name) if f.path is None else f.find) for f in fields]
         self._seed, self._episodes, self._won = 0, 0, False
 
     def reset(self, seed: int | None = None) -> Values:
@@ -59,11 +61,11 @@ class Adapter:
 
     def _values(self, observation: Any) -> Values:
         """Copies, since an environment may write its next observation into the same array."""
-        found = (
-            (f.name, getattr(self.world, f.name)(observation) if f.path is None else f.find(observation))
-            for f in self._fields
-        )
-        return {name: value.copy() if isinstance(value, np.ndarray | list) else value for name, value in found}
+        values = {}
+        for name, find in self._finders:
+            value = find(observation)
+            values[name] = value.copy() if isinstance(value, MUTABLE) else value
+        return values
 
 
 def _numbers(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

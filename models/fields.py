@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchbeast_ext.envs.fields import Field
 from torchbeast_ext.models.convolutions import GridConvolutions, PixelConvolutions
 from torchbeast_ext.models.layers import Linear, SparseLinear
+from torchbeast_ext.ops.weights import derived
 from torchbeast_ext.system import replicas
 
 LARGEST_DENSE = 256  # cells; a larger grid goes through convolutions
@@ -81,9 +82,12 @@ class Standardise(nn.Module):
         if self.training and torch.is_grad_enabled():
             rows = values.flatten(0, -2).double()
             self.sums += replicas.total(torch.stack([torch.ones_like(rows), rows, rows.square()]).sum(1))
-        seen, mean, square = self.sums / self.sums[0].clamp(min=1)
-        deviation = ((square - mean.square()).clamp(min=0) + 1e-12 * (1 + square) + 1 - seen).sqrt()
+        mean, deviation = derived(self, self._moments)
         return ((values - mean) / deviation).float().clamp(-CLIP, CLIP)
+
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        seen, mean, square = self.sums / self.sums[0].clamp(min=1)
+        return mean, ((square - mean.square()).clamp(min=0) + 1e-12 * (1 + square) + 1 - seen).sqrt()
 
 
 class Reader(nn.Module):

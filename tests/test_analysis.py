@@ -17,10 +17,10 @@ from support import ENVIRONMENT, log_rows, meta, run, saved
 
 import torchbeast_ext
 from torchbeast_ext import UsageError
-from torchbeast_ext.analysis.coverage import Survey, reachable
 from torchbeast_ext.analysis.groups import find_groups, interval
 from torchbeast_ext.analysis.logs import read_log
 from torchbeast_ext.analysis.table import formatted
+from torchbeast_ext.worlds.minigrid.survey import Survey, reachable
 
 UPSTREAM = (
     "# _tick,_time,frames,total_loss,frames,mean_episode_return\n0,10.5,0,1,0,nan\r\n1,12.5,1600,2E-05,1600,0.25\r\n"

@@ -71,19 +71,28 @@ class RecentEpisodes(Stateful):
 
     def add(self, steps: np.ndarray) -> np.ndarray:
         """Take in the next rollout's `steps_of`. Returns the episodes that ended in it."""
-        wanted = steps[..., ENDED] > 0
-        wanted[-1] = True
-        times, copies = (wanted & (steps[..., 0] > 0)).nonzero()
-        new = steps[times, copies]
-        new[:, ORDER] = (self.clock + times + 1 - new[:, LENGTH]) * steps.shape[1] + copies
+        new = _latest(steps, self.clock)
         known = np.concatenate([new[new[:, ORDER] >= 0], self.episodes])
-        _, newest = np.unique(-known[:, ORDER], return_index=True)  # a running episode has an older entry
-        self.episodes, self.clock = _within_reach(known[newest], SAMPLE), self.clock + len(steps)
+        known = known[np.argsort(-known[:, ORDER], kind="stable")]
+        self.episodes, self.clock = _within_reach(known, SAMPLE), self.clock + len(steps)
         return new[new[:, ENDED] > 0]
 
     def sample(self) -> np.ndarray:
         """[SAMPLE, 5] episodes that have ended, or none while too few have."""
         return _sample(self.episodes, SAMPLE)
+
+
+@kernel()
+def _latest(steps: np.ndarray, clock: int) -> np.ndarray:
+    """[N, 5] the episodes that end in `steps`, and those that are running after them."""
+    found, count = np.empty((steps.size // 5, 5)), 0
+    for t, b in np.ndindex(steps.shape[:2]):
+        if steps[t, b, 0] and (steps[t, b, ENDED] or t == len(steps) - 1):
+            for column in range(5):
+                found[count, column] = steps[t, b, column]
+            found[count, ORDER] = (clock + t + 1 - steps[t, b, LENGTH]) * steps.shape[1] + b
+            count += 1
+    return found[:count]
 
 
 @kernel()
@@ -102,10 +111,11 @@ def _sample(episodes: np.ndarray, size: int) -> np.ndarray:
 
 @kernel()
 def _within_reach(episodes: np.ndarray, size: int) -> np.ndarray:
-    """Leaves out each episode that `size` later ones have lasted as long as: no sample would come to it."""
+    """Leaves out each episode that `size` later ones have lasted as long as, and a running one's older entry."""
     kept, longest, shortest = np.zeros(len(episodes), np.bool_), np.zeros(size), 0
     for index in range(len(episodes)):
-        kept[index] = episodes[index, LENGTH] > longest[shortest]
+        is_newest = index == 0 or episodes[index, ORDER] != episodes[index - 1, ORDER]
+        kept[index] = is_newest and episodes[index, LENGTH] > longest[shortest]
         if kept[index] and episodes[index, ENDED]:
             longest[shortest] = episodes[index, LENGTH]
             shortest = int(longest.argmin())

@@ -1,5 +1,6 @@
 """Exact visit counts, within an episode or over all of training."""
 
+from collections import defaultdict
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -60,19 +61,25 @@ class EpisodicCounts(Stateful):
         Returns:
             [T, B] N_e(s_{t+1}), this visit included.
         """
-        results = []
-        for copy, column in enumerate(zip(*(x.t().tolist() for x in (starts, keys, next_keys)), strict=True)):
-            table = self.tables.get(copy, {})
-            for t, (start, key, next_key) in enumerate(zip(*column, strict=True)):
-                if start:
-                    self.visit(table := {}, key, t)
-                results.append(self.visit(table, next_key, t + 1))
+        results, firsts = list[int](), defaultdict(list)
+        for (t, copy), key in zip(starts.nonzero().tolist(), keys[starts].tolist(), strict=True):
+            firsts[copy].append((t, key))
+        for copy, column in enumerate(next_keys.t().tolist()):
+            table, begun = self.tables.get(copy, {}), 0
+            for t, key in firsts[copy]:
+                results += self.visit(table, column[begun:t], begun + 1)
+                self.visit(table := {}, [key], begun := t)
+            results += self.visit(table, column[begun:], begun + 1)
             self.tables[copy] = table if len(table) <= MAX_KEYS else dict(list(table.items())[-MAX_KEYS // 2 :])
         return torch.from_numpy(np.fromiter(results, np.int64)).view(starts.shape[::-1]).t().to(starts.device)
 
-    def visit(self, table: dict[int, int], key: int, row: int) -> int:
-        table[key] = count = table.get(key, 0) + 1
-        return count
+    def visit(self, table: dict[int, int], keys: list[int], row: int) -> list[int]:
+        """Enter the keys of consecutive rows, from `row` on. Returns each one's count."""
+        counts = []
+        for key in keys:
+            table[key] = count = table.get(key, 0) + 1
+            counts.append(count)
+        return counts
 
 
 class LifelongCounts(Stateful):

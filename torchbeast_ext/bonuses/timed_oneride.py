@@ -36,9 +36,12 @@ class Absences(EpisodicCounts):
         self.clock += len(starts)
         return absence
 
-    def visit(self, table: dict[int, int], key: int, row: int) -> int:
-        last, table[key] = table.get(key), self.clock + row
-        return NEVER if last is None else self.clock + row - last
+    def visit(self, table: dict[int, int], keys: list[int], row: int) -> list[int]:
+        absences = []
+        for now, key in enumerate(keys, self.clock + row):
+            absences.append(now - table[key] if key in table else NEVER)
+            table[key] = now
+        return absences
 
 
 class TimedSettings(ImpactSettings):

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.linalg import vector_norm
 from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
@@ -58,7 +59,7 @@ class Optimizer(nn.Module):
         for group in self.groups:
             if gradients := [p.grad for p in group if p.grad is not None]:
                 self._pool(gradients)
-                norm = torch.stack(list(map(torch.linalg.vector_norm, gradients))).double().norm()
+                norm = vector_norm(torch.stack(list(map(vector_norm, gradients))), dtype=torch.float64)
                 self._unread.setdefault(f"{NORM} {' + '.join(losses)}", []).append(norm)
                 if norm.is_cpu and not math.isfinite(norm.item()):
                     self.mean_losses()  # raises before the weights are harmed
