@@ -125,7 +125,7 @@ def test_negative_and_absurd_numbers_are_refused():
                 continue
             seen.add(name)
             signed, sizes = (
-                name in ("stop_at_return", "teacher_threshold"),
+                name in ("stop_at_return", "success_return", "teacher_threshold"),
                 "float" not in kind and name not in unbounded,
             )
             for value in [float("nan"), float("inf"), *[-1] * (not signed), *[10**15] * sizes]:
