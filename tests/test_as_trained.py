@@ -281,11 +281,16 @@ def test_only_the_stock_task_is_compiled(train, make, engine):
     assert meta(train(env="Made-v0", total_steps=1))["args"]["engine"] == engine
 
 
-def test_a_replaced_method_is_played_in_workers_too(train, monkeypatch):
+def test_a_replaced_method_is_played_in_other_processes_too(train, monkeypatch, tmp_path):
     monkeypatch.setattr(MiniGridEnv, "_reward", lambda _: 7.0)
-    rows = log_rows(train(env="MiniGrid-Empty-Random-5x5-v0", num_actors=1, total_steps=256))
-    assert {float(row["mean_rewards"]) * 128 % 7 for row in rows} == {0}
-    assert any(float(row["mean_rewards"]) for row in rows)
+    settings = {"env": "MiniGrid-Empty-Random-5x5-v0", "num_envs": 8, "unroll_length": 16, "total_steps": 256}
+    for folder in (
+        train(**settings, num_actors=1),
+        *torchbeast_ext.sweep(**settings, polybeast=True, savedir=tmp_path / "s"),
+    ):
+        sums = [float(row["mean_rewards"]) * 128 for row in log_rows(folder)]
+        assert any(sums) and {total % 7 for total in sums} == {0}
+    assert folder.parent.name == "s"
     monkeypatch.undo()
     monkeypatch.setattr(Lava, "can_overlap", lambda _: False)
     assert EnvFactory("MiniGrid-LavaCrossingS9N1-v0").engine == "gymnasium"

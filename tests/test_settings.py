@@ -24,6 +24,9 @@ torchbeast_ext.register_env("Cramped-v0", "minigrid.envs:DoorKeyEnv", size=5, ma
 SMALL = {"env": "Cramped-v0", "num_envs": 32, "batch_size": 16, "unroll_length": 16, "hidden_size": 8, "view_size": 3}
 SMALL |= {"total_steps": 8 * 512, "teacher_batch_size": 8, "embedding_size": 8, "gan_hidden_size": 8, "buffer_size": 50}
 CHANGES = {
+    "clone_steps": 0,
+    "goal_steps_max": 2,
+    "global_weight": 100.0,
     "learner": "vtrace ppo",
     "optimizer": "rmsprop",
     "bonus_optimizer": "rmsprop",
@@ -80,7 +83,7 @@ def other_value(name, value):
 
 def outcome(result):
     weights = [x for x in saved(result)["agent"].values() if isinstance(x, torch.Tensor)]
-    return log_rows(result), [weight.double().sum().item() for weight in weights]
+    return [row | {"fade": None} for row in log_rows(result)], [weight.double().sum().item() for weight in weights]
 
 
 @pytest.mark.parametrize("model", METHODS)

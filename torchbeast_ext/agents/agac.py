@@ -73,7 +73,7 @@ class Agac(FlatAgent):
     settings: AgacSettings
 
     def __init__(self, task: Task, settings: AgacSettings) -> None:
-        super().__init__(task, settings, FirstVisits(task, settings))
+        super().__init__(task, settings.model_copy(update={"bonus_discounting": None}), FirstVisits(task, settings))
         memoryless = settings.model_copy(update={"use_lstm": False})
         self.adversary = make_policy(task, memoryless, settings.adversary, observation_shape=self.actor.frame_shape)
         self.adversary_optimizer = Optimizer([self.adversary], settings)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchbeast_ext.agents.base import Tensors, choose
 from torchbeast_ext.agents.flat import FlatActor, FlatAgent
 from torchbeast_ext.bonuses.base import Bonus, BonusSettings
+from torchbeast_ext.config.settings import unused_where
 from torchbeast_ext.envs.task import Task
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.learners import Trajectories, VTrace
@@ -63,6 +64,10 @@ class AmigoSettings(BonusSettings):
         if task.kind != "view":
             raise UsageError("amigo sets goals on MiniGrid's grid, and needs a MiniGrid task that shows its view")
         return super().for_task(task)
+
+    def unused(self, task: Task) -> dict[str, str]:
+        sees_no_view = self.policy in ("centred", "whole") and not self.imitation_cost
+        return super().unused(task) | unused_where([(sees_no_view, "amigo reads the whole grid", ["view_size"])])
 
 
 class AmigoActor(FlatActor):

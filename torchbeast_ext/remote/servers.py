@@ -11,9 +11,11 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+import cloudpickle
 import grpc
 
 from torchbeast_ext.config import plugins
+from torchbeast_ext.envs.engine import stock
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.errors import TrainingError, UsageError
 from torchbeast_ext.remote import direct, protocol, service
@@ -31,10 +33,10 @@ def running(
 ) -> Iterator[list[BaseProcess]]:
     """Start the servers and wait until they listen. On leaving, no process or socket of theirs is left."""
     children: list[BaseProcess] = []
-    reports = []
+    reports, patches = [], cloudpickle.dumps(stock.patches())
     try:
         for address in addresses:
-            ours, child = processes.start(_serve, address, options, plugin, len(addresses))
+            ours, child = processes.start(_serve, address, options, plugin, patches, len(addresses))
             children.append(child)
             reports.append(ours)
         for address, report in zip(addresses, reports, strict=True):
@@ -51,12 +53,15 @@ def running(
             address.direct.remove_if_dead()
 
 
-def _serve(report: Connection, address: Address, options: dict[str, Any], plugin: Sequence[str], count: int) -> None:
+def _serve(
+    report: Connection, address: Address, options: dict[str, Any], plugin: Sequence[str], patches: bytes, count: int
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes it on as SIGTERM
     stopping = threading.Event()
     try:
         processes.end_with_parent()
         plugins.load(plugin)
+        stock.apply(cloudpickle.loads(patches))
         factory = EnvFactory(**options)
         handlers, threads = [service.handler(factory, options, count)], ThreadPoolExecutor(MAX_STREAMS)
         server = grpc.server(threads, handlers, options=OPTIONS, maximum_concurrent_rpcs=MAX_STREAMS)

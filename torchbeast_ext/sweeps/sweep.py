@@ -14,6 +14,7 @@ import gymnasium
 from torchbeast_ext.config import registry
 from torchbeast_ext.config.resolve import resolve
 from torchbeast_ext.config.settings import ENV_SETTINGS
+from torchbeast_ext.envs.engine import stock
 from torchbeast_ext.envs.ids import find_spec
 from torchbeast_ext.errors import TrainingError, UsageError
 from torchbeast_ext.runtime import loop
@@ -60,7 +61,8 @@ def sweep(
     for point in left:
         run = point.given | point.settings.model_dump(include=folders.BUDGET)  # in place of the saved budget
         run |= {"xpid": paths[point].name, "resume": True}
-        calls.append(partial(_train, run, paths[point], registry.additions(), specs[run["env"]], polybeast))
+        own_code = registry.additions(), specs[run["env"]], stock.patches()
+        calls.append(partial(_train, run, paths[point], polybeast, *own_code))
     unfinished, failed = set(pending), {}
 
     def show_progress() -> None:
@@ -92,10 +94,13 @@ def _notices_for_older_runs(begun: dict[grid.Point, folders.Meta]) -> Iterator[s
         yield "That release did not record your own code. If it has changed since, use another --savedir."
 
 
-def _train(run: dict[str, Any], path: Path, additions: registry.Additions, spec: Any, polybeast: bool) -> loop.Result:
-    """Runs in a worker, which is given what the caller registered."""
+def _train(
+    run: dict[str, Any], path: Path, polybeast: bool, additions: registry.Additions, spec: Any, patches: list[Any]
+) -> loop.Result:
+    """Runs in a worker, which is given what the caller registered, and any method of MiniGrid's that it replaced."""
     registry.restore(additions)
     gymnasium.registry[spec.id] = spec
+    stock.apply(patches)
     path.mkdir(parents=True, exist_ok=True)
     with (path / OUTPUT).open("a", 1, "utf-8") as file, redirect_stdout(file), redirect_stderr(file):
         log.handlers, log.propagate = [logging.StreamHandler(file)], False
