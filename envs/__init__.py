@@ -17,6 +17,7 @@ def make_vec(env_id: str, num_envs: int, view_size: int | None = None, extras: C
     `reset(seed=s)` gives copy i the level that `minigrid` gives for seed s + i. `extras` adds what the task's world
     shows, such as MiniGrid's "grid" or "panorama", to the observations.
     """
-    from torchbeast_ext.envs.vector import make_vector_env  # Numba loads only when it is needed
+    from torchbeast_ext.envs.factory import EnvFactory  # Numba loads only when it is needed
+    from torchbeast_ext.envs.vector import make_vector_env
 
-    return make_vector_env(env_id, num_envs, view_size, extras)
+    return make_vector_env(EnvFactory(env_id, view_size=view_size), num_envs, extras)

@@ -22,6 +22,25 @@ MUTABLE = (np.ndarray, list)
 Values = dict[str, Any]  # of each field, as the environment has it
 
 
+class Unscaled(gym.RewardWrapper):
+    """Goes under `NormalizeReward`, whose scale drifts, so that returns can be counted without it."""
+
+    latest = 0.0
+
+    def reward(self, reward: Any) -> Any:
+        self.latest = float(reward)
+        return reward
+
+    @classmethod
+    def inserted(cls, env: Any) -> "Unscaled | None":
+        while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.NormalizeReward):
+            env = env.env
+        if not isinstance(env, gym.Wrapper):
+            return None
+        env.env = inserted = cls(env.env)
+        return inserted
+
+
 class Adapter:
     """Actions count from 0. `turn` surrounds every call into the environment."""
 
@@ -31,7 +50,7 @@ class Adapter:
         self._turn = turn or nullcontext()
         with self._turn:
             self.world = make()
-        self.wrappers = WrapperState(self.world.env, request.frozen)
+        self.wrappers, self.unscaled = WrapperState(self.world.env, request.frozen), Unscaled.inserted(self.world.env)
         self.env = gym.wrappers.TimeLimit(self.world.env, request.max_steps) if request.max_steps else self.world.env
         self._request, self._first_action, fields = request, task.first_action, task.sources(request.extras)
         self._finders = [(f.name, getattr(self.world, f.name) if f.path is None else f.find) for f in fields]

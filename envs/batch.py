@@ -30,6 +30,7 @@ class Step(NamedTuple):
     # A source that lacks some successors adds `real` [B] to them, false for those. No bonus is paid or trained there.
     success: np.ndarray  # [B] float64, what `World.success` says of the step, with nan for None
     infos: Sequence[dict[str, float]] = ()  # the numbers in `info`, for each episode that ended with any
+    unscaled: Sequence[float] = ()  # [B] the rewards that returns count, where a wrapper has normalised `reward`
 
 
 @dataclass(frozen=True)

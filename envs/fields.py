@@ -30,7 +30,8 @@ Path = tuple[str | int, ...]
 
 MAX_WORDS = 128  # the last place stands for all the rest
 SMALLEST_IMAGE = 36  # what the Atari network's convolutions need
-MOST_SYMBOLS = 64  # bytes that take more values in a few steps are intensities
+MOST_SYMBOLS = 64  # integers that take more values in a few steps are quantities
+SYMBOLS = re.compile("glyph|symbol|char|tile|semantic")  # names under which they are not
 TEXTS = re.compile("message|mission|instruction|text")  # names under which bytes are a text
 # Names that mean something else in a rollout. A field that has one gets an underscore after it.
 TAKEN = {"frame", "frame_key", "reward", "done", "last_action", "action", "real", "practice", "stack", "key", "score"}
@@ -177,7 +178,7 @@ def _kind(name: str, space: Any, values: np.ndarray) -> str:
         return "numbers"
     if is_bytes and space.high.max() == 255 and sorted(shape[-3:])[-2] >= SMALLEST_IMAGE:
         return "pixels"
-    return "numbers" if is_bytes and len(np.unique(values)) > MOST_SYMBOLS else "symbols"
+    return "numbers" if len(np.unique(values)) > MOST_SYMBOLS and not SYMBOLS.search(name) else "symbols"
 
 
 def _ranges(space: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -30,7 +31,7 @@ class GymBatch(EnvBatch):
         with _reporting_failures():
             self.copies = self.copies or [self._make(seed + copy) for copy in range(self.num_envs)]
             for env, text in zip(self.copies, cycle(self._wrappers)):
-                env.wrappers.load(text)
+                env.wrappers.load(text, partial(env.reset, seed))
             self._wrappers = ()
             return self._read([env.reset(seed + copy) for copy, env in enumerate(self.copies)])
 
@@ -44,7 +45,8 @@ class GymBatch(EnvBatch):
             if self.restarts and len(ended := (terminated | truncated).nonzero()[0]):
                 observation = with_rows(successor, ended, self._read([self.copies[copy].reset() for copy in ended]))
             success = np.array(successes, float).reshape(-1)
-        return Step(observation, reward, terminated, truncated, successor, success, tuple(filter(None, infos)))
+        unscaled = tuple(env.unscaled.latest for env in self.copies if env.unscaled)
+        return Step(observation, reward, terminated, truncated, successor, success, (*filter(None, infos),), unscaled)
 
     def state_dict(self) -> dict[str, Any]:
         return {"wrappers": list(self._wrappers) or [env.wrappers.dump() for env in self.copies]}

@@ -1,7 +1,7 @@
 """Tasks as Gymnasium vector environments, for users' own loops."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,13 +13,16 @@ from torchbeast_ext.envs.engine.batch import CompiledBatch
 from torchbeast_ext.envs.engine.vector import CompiledVectorEnv
 from torchbeast_ext.envs.factory import EnvFactory
 from torchbeast_ext.envs.fields import space_like
+from torchbeast_ext.envs.wrapper_state import WrapperState
 from torchbeast_ext.errors import UsageError
 
 
-def make_vector_env(env_id: str, num_envs: int, view_size: int | None, extras: Collection[str]) -> VectorEnv:
+def make_vector_env(
+    factory: EnvFactory, num_envs: int, extras: Collection[str], learned: Sequence[str] = ()
+) -> VectorEnv:
+    """`learned` is what each copy's wrappers had learned in a run. It is restored, and frozen."""
     if num_envs < 1:
         raise UsageError(f"num_envs must be at least 1, not {num_envs}")
-    factory = EnvFactory(env_id, view_size=view_size)
     task = factory.task
     if isinstance(extras, str) or not set(extras) <= task.fields.keys():
         raise UsageError(f"extras must be a list of this task's {', '.join(task.fields)}, not {extras!r}")
@@ -29,12 +32,15 @@ def make_vector_env(env_id: str, num_envs: int, view_size: int | None, extras: C
         batch = factory.batch(num_envs, Request({"direction", *added}))
         assert isinstance(batch, CompiledBatch)
         return CompiledVectorEnv(make(), batch, added)
-    return SyncVectorEnv([make] * num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
+    makers = [partial(make, learned[index % len(learned)]) if learned else make for index in range(num_envs)]
+    return SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
 
 
-def _showing(factory: EnvFactory, added: list[str]) -> gym.Env:
+def _showing(factory: EnvFactory, added: list[str], learned: str | None = None) -> gym.Env:
     """Its observations are copies, or an episode's last could be overwritten by the reset."""
     world = factory.world(env := factory.make_env())
+    if learned is not None:
+        WrapperState(env, frozen=True).load(learned, env.reset)
     if not added:
         return gym.wrappers.TransformObservation(env, copy.deepcopy, None)
     if not isinstance(env.observation_space, gym.spaces.Dict):

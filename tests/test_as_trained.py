@@ -2,10 +2,12 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, deque
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import minigrid
@@ -298,3 +300,50 @@ def test_a_replaced_method_is_played_in_other_processes_too(train, monkeypatch, 
 
 def test_make_vec_with_extras_is_compiled():
     assert isinstance(make_vec("MiniGrid-DoorKey-8x8-v0", 2, extras=["grid"]), CompiledVectorEnv)
+
+
+class Centred(gym.ObservationWrapper):
+    """It makes its parts at the first observation."""
+
+    def observation(self, observation):
+        if not hasattr(self, "kept"):
+            self.kept, self.statistics = deque(maxlen=5), SimpleNamespace(count=0)
+        self.kept.append(observation.copy())
+        self.statistics.count += 1
+        return np.float32([self.statistics.count + len(self.kept) / 10])
+
+
+def test_the_agents_own_vector_env_has_what_the_wrappers_learned(train, caplog):
+    result = train(env="toys:Clock-v0", wrapper=f"{__name__}:Centred", total_steps=384)
+    agent = torchbeast_ext.load(result)
+    observation, _ = agent.make_vec(2).reset(seed=0)
+    assert observation.tolist() == [[48 + 16 + 2 + 0.5]] * 2  # steps, ends, and the two first resets
+    agent.act(observation, True)
+    assert "make_vec" not in caplog.text
+    torchbeast_ext.load(result).act(observation, True)
+    assert "make_vec" in caplog.text
+    with pytest.raises(UsageError, match="one for each of the 2"):
+        agent.act(observation, [True] * 3)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_returns_are_counted_before_a_reward_normaliser(train, workers):
+    settings = {"env": "toys:Clock-v0", "num_actors": workers, "total_steps": 512, "model": "impala"}
+    plain, scaled = train(**settings), train(**settings, wrapper="gymnasium.wrappers:NormalizeReward")
+    assert scaled.recent_return == plain.recent_return == torchbeast_ext.load(scaled).evaluate(2).mean_return
+    assert log_rows(scaled)[-1]["mean_rewards"] != log_rows(plain)[-1]["mean_rewards"]
+
+
+def test_runs_are_grouped_by_how_they_trained(train):
+    def sizes(*runs):
+        return sorted(torchbeast_ext.results(*runs).method.value_counts())
+
+    first = train(seed=1, lr_horizon=4096)
+    assert sizes(first, train(seed=2, lr_horizon=4096, alpha=0.5)) == [2]  # Adam has no α
+    train(seed=3, xpid="x", total_steps=128)
+    assert sizes(first, train(seed=3, xpid="x", resume=True, lr_horizon=4096)) == [1, 1]
+    explorer, guided = train(model="cbet", seed=1).path, []
+    for seed in (1, 2):
+        guided.append(train(model="cbet", explorer=explorer, seed=seed))
+        shutil.copy(train(model="cbet", seed=5).path / "model.tar", explorer)
+    assert sizes(*guided) == [1, 1]

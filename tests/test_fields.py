@@ -1,5 +1,7 @@
 """Observations of any form, and worlds of one's own."""
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -41,6 +43,7 @@ def task_of(space, *overruled):
         (spaces.Box(shape=(4, 48, 40, 3), **BYTES), {"observation": ("pixels", (12, 48, 40))}),
         (spaces.Box(shape=(4, 84, 84), **BYTES), {"observation": ("pixels", (4, 84, 84))}),
         (spaces.Box(shape=(10, 10, 3), **BYTES), {"observation": ("numbers", (10, 10, 3))}),
+        (spaces.Box(0, 9999, (12, 12), np.uint16), {"observation": ("numbers", (12, 12, 1))}),
         (spaces.Box(0, 1, (6, 11, 20)), {"observation": ("numbers", (6, 11, 20))}),
         (spaces.Box(0, 1, (3, 11, 20)), {"observation": ("numbers", (11, 20, 3))}),
         (spaces.Box(0, 1, (20, 7, 7)), {"observation": ("numbers", (7, 7, 20))}),
@@ -295,3 +298,22 @@ def test_a_users_world_is_detected_and_says_what_counts(train, monkeypatch, work
     assert float(rows[0]["mean_intrinsic_rewards"]) == pytest.approx((1 + 10) / 6)
     assert float(rows[-1]["recent_success_rate"]) > 0
     assert log_rows(train(**settings, world="general", total_steps=960))[-1]["recent_success_rate"] == "nan"
+
+
+class Told(gym.Wrapper):
+    def step(self, action):
+        return *self.env.step(action)[:4], {"is_success": np.True_}
+
+
+def test_the_bonus_wrapper_takes_a_numpy_success_and_no_time_out_for_a_win(caplog):
+    def fade_after(make, **settings):
+        envs = BonusWrapper(gym.vector.SyncVectorEnv([make] * 8, autoreset_mode="SameStep"), "count", **settings)
+        envs.reset(seed=0)
+        for _ in range(45):
+            envs.step(np.zeros(8, int))
+        return envs.bonus.rewards.fade.value
+
+    assert fade_after(lambda: Told(gym.make("toys:Clock-v0"))) == 0
+    paid = partial(gym.wrappers.TransformReward, func=lambda reward: reward + 0.5)
+    assert fade_after(lambda: paid(gym.make("MiniGrid-Empty-5x5-v0", max_steps=2)), epochs=3) == 1
+    assert "epochs has no effect" in caplog.text

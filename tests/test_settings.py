@@ -203,3 +203,14 @@ def test_ctrl_c_during_an_import_is_quiet(tmp_path, module):
     process.send_signal(signal.SIGINT)
     assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 130
+
+
+def test_a_run_as_a_config_for_another_task_or_method_keeps_only_what_was_chosen(tmp_path):
+    first = torchbeast_ext.train(env=ENV, total_steps=1, seed=4, savedir=tmp_path)
+    for change in {"env": "CartPole-v1"}, {"model": "ride"}, {"preset": "thesis"}, {"wrapper": "toys:Doubled"}:
+        settings = {"savedir": tmp_path, "xpid": None, **change}
+        varied, direct = (
+            torchbeast_ext.train(**base | settings)
+            for base in ({"config": first}, {"env": ENV, "total_steps": 1, "seed": 4})
+        )
+        assert meta(varied)["args"] | {"xpid": ""} == meta(direct)["args"] | {"xpid": ""}

@@ -14,6 +14,7 @@ from torchbeast_ext.agents.rewards import Rewards
 from torchbeast_ext.bonuses.base import Bonus, Losses
 from torchbeast_ext.config.registry import METHODS
 from torchbeast_ext.config.resolve import normalise, resolve
+from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.batch import with_rows
 from torchbeast_ext.envs.fields import Field
 from torchbeast_ext.envs.task import Observations, Task
@@ -24,9 +25,15 @@ from torchbeast_ext.runtime.build import seeded
 from torchbeast_ext.runtime.devices import place
 from torchbeast_ext.runtime.reading import check_codes, read_batch
 from torchbeast_ext.saving.stateful import Stateful
+from torchbeast_ext.system.notices import log
 from torchbeast_ext.worlds.minigrid.world import position_in
 
 SHOWN_BY_MINIGRID = ("direction", "mission", "grid", "panorama")
+OF_TRAINING = {*Settings.model_fields, "bonus_discounting", "bonus_episodic"} - {
+    *("seed", "plugin", "preset", "device", "field", "success_return", "normalise_numbers", "fade", "unroll_length"),
+    *("hidden_size", "optimizer", "learning_rate", "alpha", "momentum", "epsilon", "grad_norm_clipping"),
+    "loss_reduction",
+}
 
 
 class StandaloneBonus(Stateful):
@@ -48,6 +55,8 @@ class StandaloneBonus(Stateful):
         self.task, self.settings = task, checked.model_copy(update=checked.for_task(task))
         if not issubclass(method := METHODS.load(checked.model), Bonus):
             raise UsageError(f"{model} is a whole agent, and has no bonus that works alone")
+        for name in sorted(normalise(settings).keys() & OF_TRAINING):
+            log.warning("%s has no effect on a bonus alone.", name)
         with seeded(checked.seed):
             self.rewards = Rewards(self.settings, bonus := method(task, self.settings))
         self.extras, self.device = set(bonus.extras), place(self.rewards, checked.device)
@@ -166,9 +175,13 @@ class BonusWrapper(VectorWrapper):
             empty: Any = create_empty_array(space, int(done.sum()))
             last = concatenate(space, info["final_obs"][done], empty)
             after = with_rows(after, done, self._read(last))
-        success = np.where(done, last_info["is_success"], np.nan)[None] if "is_success" in last_info else None
+        success = np.full(done.shape, np.nan)
+        if "is_success" in last_info:
+            success[done] = last_info["is_success"][done]
+        elif self.bonus.task.kind == "view":
+            success = np.where(terminated & (reward <= 1), reward, 0)
         step = np.asarray(actions) - self.bonus.task.first_action, after | {"real": ~self._resetting}
-        bonus = self.bonus(*map(_as_row, (before, *step, done | self._resetting, reward)), success)[0].numpy()
+        bonus = self.bonus(*map(_as_row, (before, *step, done | self._resetting, reward)), success[None])[0].numpy()
         self._resetting = done & (self._mode == AutoresetMode.NEXT_STEP)
         total = bonus + reward * (not getattr(self.bonus.settings, "no_reward", False))
         return observation, total, terminated, truncated, info | {"extrinsic_reward": reward, "intrinsic_reward": bonus}
@@ -183,6 +196,7 @@ def _task_of(env: VectorEnv, overruled: Any) -> Task:
     parts = getattr(space, "spaces", ())
     image = space["image"] if isinstance(parts, dict) and {"image", "direction"} <= parts.keys() else None
     is_view = image is not None and image.shape[2:] == (3,) and image.shape[0] < 36 and image.dtype == np.uint8
+    is_view = is_view and not any(entry.startswith(("image=", "frame=")) for entry in overruled)
     overruled, unread = ["image=symbols:last"] * is_view + list(overruled), SHOWN_BY_MINIGRID * (image is not None)
     task = Task.of(space, env.single_action_space, [space.sample()], overruled, unread)
     if not is_view:

@@ -123,6 +123,7 @@ def _read_run(file: Path) -> Run:
             code = {"release": str((meta.get("git") or {}).get("commit", ""))[:7]}
             return Run(file.parent, rows, settings | {"model": f"upstream {settings['model']}"}, code)
         unhashed = {"release": meta["versions"]["torchbeast_ext"], "parts": " ".join(settings.get("plugin", ()))}
+        settings |= meta.get("in_effect", {})
         run = Run(file.parent, rows, settings, dict(meta.get("code", unhashed)), seed=int(settings["seed"]))
         if "code" not in meta or " then " in run.code["release"]:
             run = replace(run, rows=_without_biased_figures(rows, settings["num_envs"]))

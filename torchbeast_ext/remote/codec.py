@@ -153,11 +153,13 @@ class Layout:
         """The answer to a reset, or to actions. Last observations are sent only for the episodes that ended."""
         if not isinstance(answer, Step):
             return messages.BatchStep(observation=self._bytes(answer)).SerializeToString()
-        observation, reward, terminated, truncated, successor, success, infos = answer
+        observation, reward, terminated, truncated, successor, success, infos, unscaled = answer
         outcome = b"".join((reward.data, terminated.data, truncated.data))
         step = messages.BatchStep(observation=self._bytes(observation), outcome=outcome, success=success.tobytes())
         if infos:
             step.infos = json.dumps(infos)
+        if unscaled:
+            step.unscaled = np.array(unscaled, "<f8").tobytes()
         if successor is not observation:
             step.last_observation = self._bytes({name: successor[name][terminated | truncated] for name in self.arrays})
         return step.SerializeToString()
@@ -178,7 +180,8 @@ class Layout:
             successor = with_rows(observation, ended, self._arrays(step.last_observation, len(ended)))
         infos = from_json(tuple[dict[str, float], ...], step.infos) if step.infos else ()
         success = array_from(step.success, "<f8", [self.num_envs])
-        return Step(observation, outcome["reward"], terminated, truncated, successor, success, infos)
+        unscaled = array_from(step.unscaled, "<f8", [self.num_envs]).tolist() if step.unscaled else ()
+        return Step(observation, outcome["reward"], terminated, truncated, successor, success, infos, unscaled)
 
     def _record_of(self, count: int) -> np.dtype:
         return np.dtype([(name, dtype, (count, *shape)) for name, (dtype, shape) in self.arrays.items()])

@@ -26,7 +26,8 @@ _MESSAGES = {
     "Open": "uint32 num_envs, *string extras, uint64 first_level, uint32 num_levels, "
     "uint32 max_steps, bool ignore_wins, bool frozen",
     "Command": "Open open, uint64 seed, bytes actions, bool save, bytes restore",
-    "BatchStep": "bytes observation, bytes outcome, bytes last_observation, bytes success, string infos",
+    "BatchStep": "bytes observation, bytes outcome, bytes last_observation, bytes success, string infos, "
+    "bytes unscaled",
 }
 
 

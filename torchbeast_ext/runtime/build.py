@@ -63,10 +63,11 @@ def unused_settings(agent: Agent, source: EnvSource, asked: Mapping[str, Any], s
     reasons, usual = settings.unused(source.task), defaults(dict(settings))
     for part in agent.modules():
         reasons |= getattr(part, "unused_settings", {})
+    reasons = {name: why for name, why in reasons.items() if name in asked and asked[name] != usual.get(name)}
     for name, value in asked.items():
         if value not in (None, "auto", *UPSTREAM, getattr(settings, name)) and name not in ("model", "plugin"):
             reasons[name] = f"this task and method need it to be {getattr(settings, name)}"
-    return {name: reasons[name] for name in asked if name in reasons and asked[name] != usual.get(name)}
+    return reasons
 
 
 def make_agent(task: Task, settings: Settings) -> Agent:

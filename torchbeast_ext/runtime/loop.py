@@ -82,7 +82,7 @@ def train(
         )
         pool = stack.enter_context(threads.second_thread()) if overlap else None
 
-        recorder.introduce(source, build.unused_settings(agent, source, asked, settings))
+        recorder.introduce(source, asked, build.unused_settings(agent, source, asked, settings))
         return _Run(Trainer(agent, envs, share, pool), source, recorder).train(signals)
 
 
@@ -147,6 +147,10 @@ class _Run:
             kept = "" if self.settings.disable_checkpoint else " The run is saved, and --resume goes on with it."
             raise EnvironmentFailure(f"{failure}.{kept}") from failure
 
+        if figures and figures["return"] is not None and figures["success_rate"] is None:
+            for name in ("fade", "imitation_cost"):
+                if name in recorder.asked.names and getattr(self.settings, name):
+                    recorder.say(f"--{name} had no effect: the task has no success. --success_return gives it one.")
         result = self._result(figures)
         verb = "Reached the return" if result.reached_return else "Finished" if self._finished() else "Stopped"
         recorder.say(

@@ -52,7 +52,7 @@ class Player:
         if timeout_value is not None and (cut_off := step.truncated & ~step.terminated).any():
             timeout_value[:] = self._value_if_continued(step) * torch.from_numpy(cut_off)
         self.see(step.observation, step.reward, done := step.terminated | step.truncated)
-        return step, self.tally.add(step.reward, done, step.success)
+        return step, self.tally.add(np.array(step.unscaled) if step.unscaled else step.reward, done, step.success)
 
     def _value_if_continued(self, step: Step) -> Tensor:
         twin = copy.copy(self)

@@ -28,7 +28,7 @@ def read_batch(task: Task, batch: Any, named: Mapping[str, Any], extras: Collect
         check_finite(seen := task.observations(values_of, extras))
     except (UsageError, NotFinite) as error:
         raise UsageError(str(error)) from None
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise UsageError(f"expected a batch of observations of shape {task.observation_shape}: {error}") from None
     return check_codes(task, seen)
 
@@ -43,6 +43,8 @@ def check_codes(task: Task, seen: Observations) -> Observations:
 
 def _as_given(field: Field, values: Any) -> Any:
     """An array that has the field's own layout already, such as pixels with their channels first, is turned back."""
+    if isinstance(values, str):
+        raise ValueError("got one text")
     shape = None if field.kind == "words" else np.shape(values)[1:]
     if shape is None or len(field.shape) < 3 or len(shape) == 4:
         return values

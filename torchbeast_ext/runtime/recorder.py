@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+from torchbeast_ext.config.resolve import defaults
 from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.envs.batch import EnvSource
 from torchbeast_ext.runtime.dashboards import Dashboards
 from torchbeast_ext.runtime.progress import Progress, in_words
-from torchbeast_ext.saving.run_folder import RunFolder
+from torchbeast_ext.saving.run_folder import Asked, RunFolder
 from torchbeast_ext.system import replicas
 from torchbeast_ext.system.notices import log
 
@@ -32,8 +33,10 @@ class Recorder:
         if self._folder:
             log.info("%s", text)
 
-    def introduce(self, source: EnvSource, unused: dict[str, str]) -> None:
-        settings = self.settings
+    def introduce(self, source: EnvSource, asked: dict[str, Any], unused: dict[str, str]) -> None:
+        """`asked` has the settings that the user gave, and `unused` says why some of them have no effect."""
+        settings, usual = self.settings, defaults(dict(self.settings))
+        self.asked = Asked(asked, {name: usual.get(name) for name in unused if getattr(settings, name) == asked[name]})
         self.say(f"Training {settings.model} on {settings.env} with the {source.engine} engine, in {self.path}")
         self.say(source.task.in_words())
         for name, reason in unused.items():
@@ -43,7 +46,7 @@ class Recorder:
 
     def start(self, frames: int, code: dict[str, str], log_state: dict[str, Any] | None) -> None:
         if self._folder:
-            self._folder.start(self.settings, code, log_state)
+            self._folder.start(self.settings, code, log_state, self.asked)
             self._dashboards.open(self.path, self.settings, frames, self._folder.date_start)
             self._progress = Progress(frames, self.settings.total_steps)
 

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.vector import VectorEnv
 
 from torchbeast_ext.config import plugins
 from torchbeast_ext.config.resolve import code_of, normalise, validate
 from torchbeast_ext.config.settings import ENV_SETTINGS
 from torchbeast_ext.envs.batch import Request, Task
 from torchbeast_ext.envs.factory import EnvFactory
+from torchbeast_ext.envs.vector import make_vector_env
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.ops.weights import fixed_weights
 from torchbeast_ext.runtime import build, threads
@@ -21,6 +23,7 @@ from torchbeast_ext.runtime.player import Player
 from torchbeast_ext.runtime.reading import read_batch
 from torchbeast_ext.runtime.seeds import first_level_seed
 from torchbeast_ext.saving import checkpoint
+from torchbeast_ext.system.notices import log
 from torchbeast_ext.upstream.checkpoints import UNREADABLE, upstream_settings
 
 MAX_EPISODES = 1_000_000
@@ -61,6 +64,7 @@ class TrainedAgent:
         self._rng = torch.Generator().manual_seed(self.settings.seed)
         self._weights: dict[Any, Any] = {}
         self._player: Player | None = None
+        self._has_said = not (self.wrappers and any(self.wrappers["wrappers"]))
 
     def evaluate(
         self,
@@ -106,6 +110,12 @@ class TrainedAgent:
             raise UsageError(f"the agent reads grids of {task.grid_shape}, and this one is {factory.task.grid_shape}")
         return factory
 
+    def make_vec(self, num_envs: int) -> VectorEnv:
+        """The run's task for a loop with `act`: with its wrappers, what they learned, and all that the agent reads."""
+        factory, self._has_said = self.environments(), True
+        extras = sorted(self.agent.actor.extras & factory.task.fields.keys())
+        return make_vector_env(factory, num_envs, extras, self.wrappers["wrappers"] if self.wrappers else ())
+
     def act(self, frames: Any, done: Any, reward: Any = 0.0, greedy: bool = False, **extras: Any) -> np.ndarray:
         """The environment's own actions [B], for your own loop. The agent remembers each episode between calls.
 
@@ -116,9 +126,13 @@ class TrainedAgent:
             greedy: take the likeliest actions.
             extras: fields by name, such as `grid` for an agent that reads it. `make_vec` gives it on request.
         """
-        task = self._task_with_fields
+        if not self._has_said:
+            log.warning("This run's wrappers have learned statistics. To play with those, use the agent's make_vec.")
+        task, self._has_said = self._task_with_fields, True
         seen = read_batch(task, frames, extras, self.agent.actor.extras)
         count = len(seen["frame"])
+        if {np.size(done), np.size(reward)} - {1, count}:
+            raise UsageError(f"done and reward must each be one value, or one for each of the {count} observations")
         if self._player is None or self._player.last_action.shape[1] != count:
             self._player, done = Player(self.agent.actor, count, None), True
         self._weights = {} if np.all(done) else self._weights  # they may be changed between episodes

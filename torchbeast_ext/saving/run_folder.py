@@ -1,19 +1,21 @@
 """TorchBeast's run folder: logs.csv, fields.csv, meta.json and model.tar."""
 
 import csv
+import hashlib
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from importlib import metadata
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
+from torchbeast_ext.config.resolve import ADJUSTABLE, INCIDENTAL
 from torchbeast_ext.config.settings import Settings
 from torchbeast_ext.errors import UsageError
 from torchbeast_ext.saving import checkpoint
@@ -37,6 +39,11 @@ def saved_settings(given: Mapping[str, Any]) -> dict[str, Any] | None:
 
 def _savedir(given: Mapping[str, Any]) -> str:
     return os.fspath(given.get("savedir", Settings.model_fields["savedir"].default))
+
+
+class Asked(NamedTuple):
+    names: Collection[str]  # of the settings that the user gave
+    idle: dict[str, Any]  # the defaults of those that have no effect
 
 
 class RunFolder:
@@ -87,7 +94,7 @@ class RunFolder:
         if self._meta["successful"]:
             raise UsageError(f"{self.path} holds a finished run with no checkpoint, which --resume would overwrite")
 
-    def start(self, settings: Settings, code: dict[str, str], log_state: dict[str, Any] | None) -> None:
+    def start(self, settings: Settings, code: dict[str, str], log_state: dict[str, Any] | None, asked: Asked) -> None:
         """Write meta.json, and cut the log back to where the checkpoint was made."""
         state, kept = log_state or {"rows": 0, "fields": []}, b""
         if state["rows"]:
@@ -98,8 +105,11 @@ class RunFolder:
         if log_state:  # a run that goes on with other code is a seed of neither
             before = self._meta.get("code") or {"release": self._meta.get("versions", {}).get("torchbeast_ext", "")}
             code = {name: _followed(before.get(name, ""), digest) for name, digest in code.items()}
+        earlier = self._meta if log_state and "args" in self._meta else {}
         self._meta = {
             "args": settings.model_dump(),
+            "chosen": sorted({*earlier.get("chosen", earlier.get("args", ())), *asked.names}),
+            "in_effect": asked.idle | _in_effect(settings, earlier),
             "code": code,
             "date_start": self._meta.get("date_start", _now()) if log_state else _now(),
             "date_end": None,
@@ -183,3 +193,16 @@ def _followed(history: str, digest: str) -> str:
 
 def _now() -> str:
     return datetime.now().strftime("%Y-%m-%d %H:%M:%S.%f")
+
+
+def _in_effect(settings: Settings, earlier: dict[str, Any]) -> dict[str, Any]:
+    """Settings whose value does not tell how the run trained: one that changed on the way, or the path of weights."""
+    if not earlier:
+        weights = settings.explorer and checkpoint.load(settings.explorer)["model_state_dict"].values()
+        digest = hashlib.sha256(b"".join(x.numpy().tobytes() for x in weights or () if hasattr(x, "numpy")))
+        return {"explorer": f"{settings.explorer}+{digest.hexdigest()[:8]}"} if weights else {}
+    found = dict(earlier.get("in_effect", {}))
+    for name in ADJUSTABLE - INCIDENTAL:
+        if (before := earlier["args"].get(name, now := getattr(settings, name))) != now:
+            found[name] = f"{found.get(name, before)} then {now}"
+    return found

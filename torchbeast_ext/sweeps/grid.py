@@ -32,7 +32,7 @@ class Point:
 
 def cases_of(given: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> list[dict[str, Any]]:
     """Each case of the config, over the file's shared settings and under the `given` ones."""
-    shared = {} if config is None else read_config(config)
+    shared = {} if config is None else read_config(config, given)
     cases = shared.pop(CASES, [{}])
     if not all(isinstance(table.get(ABOUT, {}), dict) for table in (shared, *cases)):
         raise UsageError(f"in {config}, {ABOUT} must be a table")
