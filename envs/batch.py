@@ -89,6 +89,7 @@ class EnvSource(ABC):
     code = ""  # a digest of the task's code, where that is known
     episodic_life = False  # whether it is Atari, with an episode for each life
     render_mode: str | None = None
+    takes_seeds = True  # so that it can be asked for fresh levels
     remote = True  # whether other processes step the batches
 
     @abstractmethod

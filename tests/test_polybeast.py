@@ -235,7 +235,7 @@ def test_our_learner_trains_from_upstreams_servers(sockets, tmp_path):
             ({"model": "oneride"}, "needs: grid. --count_key observation"),
             ({"model": "cbet"}, "needs: panorama"),
             ({"num_levels": 2}, "needs: fixed levels"),
-            ({"env": "CartPole-v1"}, r"the servers send planes frames of shape \(7, 7, 3\)"),
+            ({"env": "CartPole-v1"}, r"the servers send symbols frames of shape \(7, 7, 3\)"),
         ]:
             with pytest.raises(UsageError, match=message):
                 learn(basename, tmp_path / "refused", **budget | given)

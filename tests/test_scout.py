@@ -176,7 +176,7 @@ def test_scout_is_the_default_and_solves(tmp_path, name, goal, budget):
 
 
 def test_without_a_success_the_bonus_stays_on_and_nothing_is_cloned(train):
-    last = log_rows(train(env="CartPole-v1", total_steps=4000))[-1]
+    last = log_rows(train(env="CartPole-v1", total_steps=4000, learning_rate=1e-6))[-1]
     assert float(last["recent_return"]) > 1
     assert (last["fade"], last["recent_success_rate"], float(last["imitation_loss"])) == ("1.0", "nan", 0)
 

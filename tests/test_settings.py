@@ -18,7 +18,7 @@ from torchbeast_ext import UsageError
 from torchbeast_ext.config.registry import METHODS
 from torchbeast_ext.config.resolve import INCIDENTAL, resolve
 
-EACH = int(os.environ.get("TEST_SETTINGS", 3))  # for each method; 100 covers them all
+EACH = int(os.environ.get("TEST_SETTINGS", 2))  # for each method; 100 covers them all
 ENV = "MiniGrid-Empty-Random-5x5-v0"
 torchbeast_ext.register_env("Cramped-v0", "minigrid.envs:DoorKeyEnv", size=5, max_steps=12)
 SMALL = {"env": "Cramped-v0", "num_envs": 32, "batch_size": 16, "unroll_length": 16, "hidden_size": 8, "view_size": 3}

@@ -17,7 +17,7 @@ MAX_BYTES = 2**26  # for a store of steps; with large frames it holds fewer
 def cloning_loss(policy: nn.Module, steps: dict[str, Tensor]) -> Tensor:
     """The mean cross-entropy on `steps["action"]` [T, B]. The other entries are the policy's inputs."""
     core = policy.initial_state(steps["action"].shape[1])  # type: ignore[operator]
-    steps, core = moved((steps, core), next(policy.parameters()).device)
+    steps, core = moved((steps, core), next(policy.parameters(), steps["action"]).device)
     outputs, _ = policy(steps, core)
     return F.cross_entropy(outputs["policy_logits"].flatten(0, 1), steps["action"].flatten())
 

@@ -104,7 +104,7 @@ class RemoteSource(EnvSource):
 class UpstreamSource(EnvSource):
     """Servers that do not say what they have. `--env` does, or else `--num_actions` and a first look."""
 
-    engine = "gymnasium"
+    engine, takes_seeds = "gymnasium", False
 
     def __init__(self, addresses: Sequence[Address], patience: float, given: Mapping[str, Any]) -> None:
         self.addresses, self.patience = addresses, patience

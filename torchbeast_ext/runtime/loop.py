@@ -143,7 +143,8 @@ class _Run:
         except EnvironmentFailure as error:
             failure = error
         recorder.finish(figures is not None, figures)
-        if failure and not replicas.anyone(signals.received is not None):  # or else that signal ended the servers too
+        signalled = replicas.anyone(signals.received is not None)  # and no learner returns before the run is saved
+        if failure and not signalled:  # or else that signal ended the servers too
             kept = "" if self.settings.disable_checkpoint else " The run is saved, and --resume goes on with it."
             raise EnvironmentFailure(f"{failure}.{kept}") from failure
 
@@ -201,7 +202,8 @@ class _Run:
 
     def _final_figures(self) -> dict[str, Any]:
         levels = build.request_of(self.trainer.agent, self.settings).levels
-        figures = self.scores.final(self._evaluate(SAMPLE, levels) if len(self.scores.sample()) else None)
+        plays = self.source.takes_seeds and len(self.scores.sample())
+        figures = self.scores.final(self._evaluate(SAMPLE, levels) if plays else None)
         return {"frames": self.trainer.frames} | {name: None if math.isnan(x) else x for name, x in figures.items()}
 
     def _evaluate(self, episodes: int, levels: Levels | None = None) -> Evaluation:
