@@ -78,7 +78,7 @@ def interval(samples: np.ndarray) -> tuple[Any, Any]:
 
 
 def _identity(run: Run) -> dict[str, Any]:
-    settings = {name: value for name, value in run.settings.items() if name not in IGNORED}
+    settings = {name: value for name, value in (run.settings | run.in_effect).items() if name not in IGNORED}
     return settings | {column: run.code[name] for name, column in CODE.items() if run.code.get(name)}
 
 

@@ -28,6 +28,7 @@ class Run:
     settings: dict[str, Any] = field(default_factory=dict)  # empty for a bare log
     code: dict[str, str] = field(default_factory=dict)
     final: dict[str, Any] | None = None  # of a finished run of ours
+    in_effect: dict[str, Any] = field(default_factory=dict)  # where `settings` do not tell how it trained
     seed: int | None = None  # upstream takes no notice of its own
 
     @property
@@ -123,8 +124,8 @@ def _read_run(file: Path) -> Run:
             code = {"release": str((meta.get("git") or {}).get("commit", ""))[:7]}
             return Run(file.parent, rows, settings | {"model": f"upstream {settings['model']}"}, code)
         unhashed = {"release": meta["versions"]["torchbeast_ext"], "parts": " ".join(settings.get("plugin", ()))}
-        settings |= meta.get("in_effect", {})
         run = Run(file.parent, rows, settings, dict(meta.get("code", unhashed)), seed=int(settings["seed"]))
+        run = replace(run, in_effect=dict(meta.get("in_effect", {})))
         if "code" not in meta or " then " in run.code["release"]:
             run = replace(run, rows=_without_biased_figures(rows, settings["num_envs"]))
         final = meta.get("final")
