@@ -58,7 +58,7 @@ def train(
         stack.enter_context(build.announcing_compilation())
         stack.enter_context(distributed.joined())
         stack.enter_context(randomness.apart(with_gpu=True))
-        source, settings, saved = _prepare(given, launcher_defaults or {}, source)
+        source, settings, is_new = _prepare(given, launcher_defaults or {}, source)
         share = distributed.own_share(settings)
         agent = build.make_agent(source.task, share)
         source.check(build.request_of(agent, share))
@@ -68,7 +68,7 @@ def train(
         settings, share = settings.model_copy(update=placement), share.model_copy(update=placement)
         devices.place(agent, settings.device)
         stack.enter_context(devices.repeatable(settings.device))
-        if saved is None:
+        if is_new:
             agent.begin()
 
         recorder = stack.enter_context(closing(Recorder(settings)))
@@ -88,22 +88,22 @@ def train(
 
 def _prepare(
     given: Mapping[str, Any], launcher_defaults: Mapping[str, Any], source: EnvSource | None
-) -> tuple[EnvSource, Settings, dict[str, Any] | None]:
-    """The environments, the settings, and those that a run that resumes was saved with."""
+) -> tuple[EnvSource, Settings, bool]:
+    """The environments, the settings, and whether the run is new."""
     wanted = {**launcher_defaults, **given}
     if not (wanted.get("resume") and (flags := saved_settings(wanted))):
         if wanted.get("resume") and "env" not in wanted:
             raise UsageError(
                 f"{checkpoint_named(wanted)} does not exist. Check --savedir, or give --env to start afresh"
             )
-        return *build.make_factory(resolve(wanted), source), None
+        return *build.make_factory(resolve(wanted), source), True
     saved, settings = checkpoint.load(checkpoint_named(wanted)), resolve_resumed(flags, given)
     flags = validate(flags | {"plugin": settings.plugin}).model_dump()
     refuse_changes({name: flags[name] for name in ("env", "wrapper", "view_size", "world", "field")}, dict(settings))
     source, settings = build.make_factory(settings, source, Task.from_plain(saved["task"]))
     refuse_changes(flags, settings.model_dump())
     build.check_code(saved["code"], code_of(settings, source.code), settings.env, is_named="env" in given)
-    return source, settings, flags
+    return source, settings, False
 
 
 class _Run:
@@ -142,7 +142,7 @@ class _Run:
             figures = self._final_figures() if self._finished() else None
         except EnvironmentFailure as error:
             failure = error
-        recorder.finish(figures is not None, figures)
+        recorder.finish(figures)
         signalled = replicas.anyone(signals.received is not None)  # and no learner returns before the run is saved
         if failure and not signalled:  # or else that signal ended the servers too
             kept = "" if self.settings.disable_checkpoint else " The run is saved, and --resume goes on with it."

@@ -60,11 +60,12 @@ class Recorder:
         if self._folder:
             self._folder.save(content)
 
-    def finish(self, successful: bool, figures: dict[str, Any] | None) -> None:
+    def finish(self, figures: dict[str, Any] | None) -> None:
+        """A run that stopped short has no `figures`."""
         if self._folder and self._progress:
             self._progress.close()
-            self._folder.finish(successful, figures)
-            self._successful = successful
+            self._folder.finish(figures is not None, figures)
+            self._successful = figures is not None
 
     def close(self) -> None:
         if self._progress:

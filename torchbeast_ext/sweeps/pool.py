@@ -25,36 +25,35 @@ def call_each(
     """Yields outcomes as they come. At most `jobs` calls run at a time: by default, one for each core."""
     pending = deque(enumerate(calls))
     shares = cores.shares(cores.usable_cores(), min(jobs or cores.capacity(), len(calls))) if calls else []
-    places = {id(share): place for place, share in enumerate(shares)}
     children: list[BaseProcess] = []
-    busy: dict[Connection, tuple[BaseProcess, list[int], int]] = {}
+    busy: dict[Connection, tuple[BaseProcess, int, int]] = {}
 
-    def start(share: list[int]) -> tuple[Connection, BaseProcess]:
-        ours, child = processes.start(_work, share, places[id(share)])
+    def start(place: int) -> tuple[Connection, BaseProcess]:
+        ours, child = processes.start(_work, shares[place], place)
         children.append(child)
         return ours, child
 
-    def assign(connection: Connection, child: BaseProcess, share: list[int]) -> None:
+    def assign(connection: Connection, child: BaseProcess, place: int) -> None:
         index, call = pending.popleft()
-        busy[connection] = child, share, index
+        busy[connection] = child, place, index
         with suppress(OSError):  # a dead worker is reported below
             connection.send_bytes(cloudpickle.dumps(call))
 
     try:
-        for share in shares:
-            assign(*start(share), share)
+        for place in range(len(shares)):
+            assign(*start(place), place)
         while busy:
             if not (ready := wait(busy, SECONDS_BETWEEN_TICKS)):
                 tick()
             for connection in [connection for connection in busy if connection in ready]:
-                child, own_cores, index = busy.pop(connection)
+                child, place, index = busy.pop(connection)
                 try:
                     outcome = connection.recv()
                 except (EOFError, OSError):
                     child.join()
                     outcome = TrainingError(f"its process died with exit code {child.exitcode}")
                 if pending:
-                    assign(*((connection, child) if child.is_alive() else start(own_cores)), own_cores)
+                    assign(*((connection, child) if child.is_alive() else start(place)), place)
                 yield index, outcome
     finally:
         processes.stop(children, SECONDS_TO_SAVE)

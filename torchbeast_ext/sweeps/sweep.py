@@ -58,11 +58,11 @@ def sweep(
         log.info("%s", line)
 
     pending, calls = [paths[point] for point in left], []
+    additions, patches = registry.additions(), stock.patches()
     for point in left:
         run = point.given | point.settings.model_dump(include=folders.BUDGET)  # in place of the saved budget
         run |= {"xpid": paths[point].name, "resume": True}
-        own_code = registry.additions(), specs[run["env"]], stock.patches()
-        calls.append(partial(_train, run, paths[point], polybeast, *own_code))
+        calls.append(partial(_train, run, paths[point], polybeast, additions, specs[run["env"]], patches))
     unfinished, failed = set(pending), {}
 
     def show_progress() -> None:
